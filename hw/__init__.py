@@ -1,13 +1,13 @@
 """How fast can it go? CUDA C++ compiled by NVRTC, and SIMD microkernels for the CPU."""
 
 from tiletwin.hw import cpu
-from tiletwin.hw.driver import current_gpu
+from tiletwin.hw.calls.gpu_matmul import matmul, swiglu
+from tiletwin.hw.calls.gpu_quantize import quantize
+from tiletwin.hw.calls.launch import launch
+from tiletwin.hw.calls.unconfirmed import UnconfirmedKernelWarning
 from tiletwin.hw.errors import CompileError, DeviceError, OutOfMemoryError, UnavailableError
-from tiletwin.hw.launching import launch
-from tiletwin.hw.products import matmul, swiglu
-from tiletwin.hw.program import TensorMap
-from tiletwin.hw.quantizing import quantize
-from tiletwin.hw.unconfirmed import UnconfirmedKernelWarning
+from tiletwin.hw.program.launches import TensorMap
+from tiletwin.hw.runtime.driver import current_gpu
 
 __all__ = [
     "CompileError",

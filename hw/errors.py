@@ -1,6 +1,6 @@
 """What can go wrong between a kernel's source and its run on a GPU."""
 
-from tiletwin.reference.errors import TiletwinError
+from tiletwin.reference.base.errors import TiletwinError
 
 
 class CompileError(TiletwinError, ValueError):

@@ -8,14 +8,10 @@ from tiletwin.reference.arithmetic import (
     find_arithmetic,
     mma,
 )
-from tiletwin.reference.blackwell import (
-    BlockScaledMatmulConfig,
-    BlockScaledSmem,
-    FusedSwiGLUMatmulConfig,
-    SwiGLUKernelConstants,
-)
-from tiletwin.reference.catalogue import MatmulKernels, select_config
-from tiletwin.reference.config import MatmulConfig
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError, TiletwinError
+from tiletwin.reference.base.gpus import Gpu, find_gpu
+from tiletwin.reference.calls.closed_form import matmul, swiglu
 from tiletwin.reference.cpu import (
     BTileGenerator,
     DefaultKernel,
@@ -30,15 +26,20 @@ from tiletwin.reference.cpu import (
     TileStep,
     VnniKernel,
 )
-from tiletwin.reference.epilogue import Epilogue
-from tiletwin.reference.errors import InvalidTypeError, InvalidValueError, TiletwinError
-from tiletwin.reference.gpus import Gpu, find_gpu
-from tiletwin.reference.pipeline import Ring, Schedule, stages_to_hide
-from tiletwin.reference.plans.stages import shared_memory_plan, stage_bytes, stage_layouts
-from tiletwin.reference.products import matmul, swiglu
-from tiletwin.reference.quantized import Quantized
-from tiletwin.reference.quantizers import BlockExplanation, explain_block, quantize
-from tiletwin.reference.scale_layout import tile_scales, untile_scales
+from tiletwin.reference.kernels.blackwell import (
+    BlockScaledMatmulConfig,
+    BlockScaledSmem,
+    FusedSwiGLUMatmulConfig,
+    SwiGLUKernelConstants,
+)
+from tiletwin.reference.kernels.config import MatmulConfig
+from tiletwin.reference.kernels.multistage.catalogue import MatmulKernels, select_config
+from tiletwin.reference.kernels.stages import shared_memory_plan, stage_bytes, stage_layouts
+from tiletwin.reference.layouts.rings import Ring, Schedule, stages_to_hide
+from tiletwin.reference.layouts.scale_tiles import tile_scales, untile_scales
+from tiletwin.reference.scaling.explain import BlockExplanation, explain_block
+from tiletwin.reference.scaling.quantize import quantize
+from tiletwin.reference.scaling.quantized import Quantized
 
 __all__ = [
     "BTileGenerator",

@@ -19,13 +19,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tiletwin.reference.arguments import as_flag
-from tiletwin.reference.arrays import AnyArray, dtype_of
-from tiletwin.reference.choice import check_config, default_config, is_config
-from tiletwin.reference.config import MatmulConfig, can_multiply, default_output_type
-from tiletwin.reference.epilogue import Epilogue
-from tiletwin.reference.errors import InvalidTypeError, InvalidValueError
-from tiletwin.reference.formats import (
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arguments import as_flag
+from tiletwin.reference.base.arrays import AnyArray, dtype_of
+from tiletwin.reference.base.element_types import (
     BFLOAT16,
     FLOAT16,
     FP8_TYPES,
@@ -34,8 +31,11 @@ from tiletwin.reference.formats import (
     DType,
     as_dtype,
 )
-from tiletwin.reference.gpus import Gpu, find_gpu
-from tiletwin.reference.quantized import FORMATS, Quantized
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
+from tiletwin.reference.base.gpus import Gpu, find_gpu
+from tiletwin.reference.kernels.choice import check_config, default_config, is_config
+from tiletwin.reference.kernels.config import MatmulConfig, can_multiply, default_output_type
+from tiletwin.reference.scaling.quantized import FORMATS, Quantized
 
 Operand = AnyArray | Quantized
 Config = Any  # a `MatmulConfig`, or one of Blackwell's two

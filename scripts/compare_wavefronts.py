@@ -18,11 +18,11 @@ from unittest import mock
 import numpy as np
 
 from tiletwin import hw
-from tiletwin.hw import call
 from tiletwin.hw.lowering import multistage
-from tiletwin.hw.lowering.products import lower_product
+from tiletwin.hw.lowering.matmul import lower_product
+from tiletwin.hw.runtime import programs as call
 from tiletwin.reference import MatmulKernels, layouts
-from tiletwin.reference.plans.multistage import MultistagePlan
+from tiletwin.reference.kernels.multistage.plan import MultistagePlan
 from tiletwin.reference.problem import matmul_problem
 
 METRIC = "smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_{}.sum"

@@ -1,6 +1,6 @@
 """Record the special function unit's tables on a GPU, or check the models on all 2³² inputs.
 
-python -m scripts.record_sfu record reference/sfu_tables.npz
+python -m scripts.record_sfu record reference/arithmetic/sfu_tables.npz
 python -m scripts.record_sfu check ex2 rcp tanh
 """
 
@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from tiletwin import hw
-from tiletwin.reference import sfu
+from tiletwin.reference.arithmetic import sfu
 
 INSTRUCTIONS = {"ex2": "ex2.approx.ftz.f32", "rcp": "rcp.approx.ftz.f32", "tanh": "tanh.approx.f32"}
 KERNEL = """

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from tiletwin.hw.program import Argument, Lower, Scalar, TensorMap, View
-from tiletwin.reference.arrays import AnyArray, like, to_numpy
-from tiletwin.reference.formats import Array
-from tiletwin.reference.gpus import Gpu
-from tiletwin.reference.progress import Progress
+from tiletwin.hw.program.launches import Argument, Lower, Scalar, TensorMap, View
+from tiletwin.reference.base.arrays import AnyArray, like, to_numpy
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.progress import Progress
 from tiletwin.simulator.launching import launch
 from tiletwin.simulator.machine.global_memory import Uninitialized
 from tiletwin.simulator.run import Run

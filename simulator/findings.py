@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Literal, TypeAlias
 
-from tiletwin.reference.errors import TiletwinError
+from tiletwin.reference.base.errors import TiletwinError
 
 Severity: TypeAlias = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")

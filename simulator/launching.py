@@ -8,14 +8,14 @@ from numbers import Integral
 
 import numpy as np
 
-from tiletwin.hw.geometry import Dims, Geometry, as_dim3, check_geometry
-from tiletwin.hw.program import Dim3
-from tiletwin.hw.source import Source, read_source
-from tiletwin.reference.errors import InvalidTypeError, InvalidValueError
-from tiletwin.reference.formats import Array
-from tiletwin.reference.gpus import Gpu, find_gpu
-from tiletwin.reference.plans.shared_memory import Buffer
-from tiletwin.reference.progress import Progress
+from tiletwin.hw.program.geometry import Dims, Geometry, as_dim3, check_geometry
+from tiletwin.hw.program.launches import Dim3
+from tiletwin.hw.program.source import Source, read_source
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
+from tiletwin.reference.base.gpus import Gpu, find_gpu
+from tiletwin.reference.base.progress import Progress
+from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.checks.argument_types import check_argument_types
 from tiletwin.simulator.checks.shadow import CTA_BITS
 from tiletwin.simulator.loader.arguments import Arguments

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tiletwin.hw.lowering.matmul import lower_product, require_kernels
 from tiletwin.hw.lowering.operands import name_arrays
-from tiletwin.hw.lowering.products import lower_product, require_kernels
-from tiletwin.hw.program import Program, Scalar, View
-from tiletwin.reference.arrays import AnyArray
-from tiletwin.reference.epilogue import Epilogue
-from tiletwin.reference.gpus import Gpu, find_gpu
+from tiletwin.hw.program.launches import Program, Scalar, View
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arrays import AnyArray
+from tiletwin.reference.base.gpus import Gpu, find_gpu
+from tiletwin.reference.base.progress import Progress
 from tiletwin.reference.problem import Config, Operand, Problem, matmul_problem, swiglu_problem
-from tiletwin.reference.progress import Progress
 from tiletwin.simulator.call import run
 from tiletwin.simulator.run import Run
 

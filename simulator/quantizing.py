@@ -1,9 +1,9 @@
 """Quantize by running the PTX of the GPU's kernels."""
 
-from tiletwin.hw.lowering.quantize import quantize_with
-from tiletwin.reference.arrays import AnyArray
-from tiletwin.reference.gpus import Gpu, find_gpu
-from tiletwin.reference.quantized import Quantized
+from tiletwin.hw.calls.gpu_quantize import quantize_with
+from tiletwin.reference.base.arrays import AnyArray
+from tiletwin.reference.base.gpus import Gpu, find_gpu
+from tiletwin.reference.scaling.quantized import Quantized
 from tiletwin.simulator.call import run
 
 

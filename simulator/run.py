@@ -6,9 +6,9 @@ from html import escape
 
 import numpy as np
 
-from tiletwin.hw.program import Dim3
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
+from tiletwin.hw.program.launches import Dim3
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.layouts.banks import Wavefronts
 from tiletwin.simulator.checks.banks import BankTallies
 from tiletwin.simulator.findings import Finding, KernelError, SourceLine

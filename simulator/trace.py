@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tiletwin.reference.errors import InvalidValueError
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.simulator.checks.accesses import cta_name
 from tiletwin.simulator.machine.timeline import Event
 

@@ -14,8 +14,8 @@ settings.load_profile(os.environ.get("TILETWIN_TEST_PROFILE", "quick"))
 
 @functools.cache
 def _gpu_or_reason():
-    from tiletwin.hw.driver import current_gpu
     from tiletwin.hw.errors import UnavailableError
+    from tiletwin.hw.runtime.driver import current_gpu
 
     try:
         return current_gpu()

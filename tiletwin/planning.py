@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.hw.compiler import assemble
+from tiletwin.hw.compiler.nvrtc import assemble
 from tiletwin.hw.errors import UnavailableError
-from tiletwin.hw.geometry import check_geometry
+from tiletwin.hw.lowering.matmul import lower_product, require_kernels
 from tiletwin.hw.lowering.operands import name_arrays
-from tiletwin.hw.lowering.products import lower_product, require_kernels
-from tiletwin.hw.program import Launch, View
+from tiletwin.hw.program.geometry import check_geometry
+from tiletwin.hw.program.launches import Launch, View
 from tiletwin.reference import Epilogue, Gpu, InvalidTypeError, Quantized, Ring
-from tiletwin.reference.blackwell.choice import plan_for
-from tiletwin.reference.block_formats import FORMATS
-from tiletwin.reference.formats import OPERAND_TYPES, DType, as_dtype
-from tiletwin.reference.integers import cdiv, round_up
-from tiletwin.reference.plans.multistage import REGISTERS_PER_SM, MultistagePlan
-from tiletwin.reference.plans.shared_memory import SharedMemoryPlan
-from tiletwin.reference.plans.wgmma import WgmmaPlan
+from tiletwin.reference.base.element_types import OPERAND_TYPES, DType, as_dtype
+from tiletwin.reference.base.integers import cdiv, round_up
+from tiletwin.reference.kernels.blackwell.choice import plan_for
+from tiletwin.reference.kernels.hopper.plan import WgmmaPlan
+from tiletwin.reference.kernels.multistage.plan import REGISTERS_PER_SM, MultistagePlan
+from tiletwin.reference.layouts.shared_memory import SharedMemoryPlan
 from tiletwin.reference.problem import Operand, Problem
+from tiletwin.reference.scaling.formats import FORMATS
 
 
 def placeholder(kind: str, shape: tuple[int, ...], what: str = "--dtype") -> Operand:

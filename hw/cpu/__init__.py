@@ -5,10 +5,10 @@ Read the files from the inside out: microkernel.py, packing.py, tiles.py, then e
 
 from tiletwin.hw.cpu.engine import Engine
 from tiletwin.hw.cpu.targets import host_targets
-from tiletwin.reference.arrays import AnyArray
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arrays import AnyArray
 from tiletwin.reference.cpu.config import ElementwiseEpilogueFnType
 from tiletwin.reference.cpu.packing import PackedB
-from tiletwin.reference.epilogue import Epilogue
 
 __all__ = ["matmul", "pack_b"]
 

@@ -8,13 +8,17 @@ import numpy as np
 
 from tiletwin.hw.cpu import jit
 from tiletwin.hw.cpu.matrix_vector import matrix_vector
+from tiletwin.hw.cpu.multiply_add import WORD, Product
 from tiletwin.hw.cpu.output import Output, with_contiguous_rows
 from tiletwin.hw.cpu.packing import MAX_TILE_WORDS, Reader, pack_a_rows, pack_b_tile
-from tiletwin.hw.cpu.products import WORD, Product
 from tiletwin.hw.cpu.targets import Target, l2_bytes
 from tiletwin.hw.cpu.threads import run_all, scratch, thread_count
 from tiletwin.hw.cpu.tiles import Job, scratch_layout, tiled_matmul
-from tiletwin.reference.arrays import AnyArray, like, to_numpy
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arrays import AnyArray, like, to_numpy
+from tiletwin.reference.base.element_types import FLOAT32, Array, DType, narrow
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.cpu.config import (
     ElementwiseEpilogueFnType,
     GemmShape,
@@ -22,10 +26,6 @@ from tiletwin.reference.cpu.config import (
 )
 from tiletwin.reference.cpu.packing import PackedB, aligned_empty, as_matrix
 from tiletwin.reference.cpu.partition import partition
-from tiletwin.reference.epilogue import Epilogue
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import FLOAT32, Array, DType, narrow
-from tiletwin.reference.integers import cdiv, round_up
 
 _TILE_COLS = 512
 _FEW_ROWS = 128

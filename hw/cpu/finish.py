@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from tiletwin.hw.cpu.ir import Function, T, Type
-from tiletwin.hw.cpu.products import WORD, load_float32, narrow
+from tiletwin.hw.cpu.multiply_add import WORD, load_float32, narrow
+from tiletwin.reference.base.element_types import DType
 from tiletwin.reference.cpu.config import INT32
-from tiletwin.reference.formats import DType
 
 FINISH_PARAMETERS = ("record", "m0", "n0", "k0", "rows", "cols", "depth")
 

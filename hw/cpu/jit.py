@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tiletwin.hw.cache import cached
+from tiletwin.hw.compiler.cache import cached
 from tiletwin.hw.cpu.ir import Function
 from tiletwin.hw.cpu.targets import Target
 

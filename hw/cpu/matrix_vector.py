@@ -5,8 +5,8 @@ one output and walks K in order, so a row has the same bits alone as in a batch.
 """
 
 from tiletwin.hw.cpu.ir import Function
+from tiletwin.hw.cpu.multiply_add import SIGN_BITS, WORD
 from tiletwin.hw.cpu.packing import Reader
-from tiletwin.hw.cpu.products import SIGN_BITS, WORD
 
 
 def matrix_vector(reader: Reader) -> Function:

@@ -3,9 +3,9 @@
 from typing import Generic, NamedTuple
 
 from tiletwin.hw.cpu.ir import Function, T, Type, Value, Variable
+from tiletwin.hw.cpu.multiply_add import WORD, Product, narrow
 from tiletwin.hw.cpu.packing import A_STRIDE
-from tiletwin.hw.cpu.products import WORD, Product, narrow
-from tiletwin.reference.formats import FLOAT32
+from tiletwin.reference.base.element_types import FLOAT32
 
 
 class Block(NamedTuple, Generic[T]):

@@ -8,11 +8,11 @@ import numpy as np
 from tiletwin.hw.cpu import jit
 from tiletwin.hw.cpu.finish import FINISH_PARAMETERS, Record, Steps, finish
 from tiletwin.hw.cpu.targets import Target
-from tiletwin.reference.arrays import to_numpy
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arrays import to_numpy
+from tiletwin.reference.base.element_types import FLOAT32, Array, DType
+from tiletwin.reference.base.errors import InvalidTypeError
 from tiletwin.reference.cpu.config import BYTE_TYPES, INT32, ElementwiseEpilogueFnType, GemmShape
-from tiletwin.reference.epilogue import Epilogue
-from tiletwin.reference.errors import InvalidTypeError
-from tiletwin.reference.formats import FLOAT32, Array, DType
 
 
 class Output:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tiletwin.hw.cpu.ir import Function, Type, Value, Variable
-from tiletwin.hw.cpu.products import WORD, Product
-from tiletwin.reference.formats import DType
+from tiletwin.hw.cpu.multiply_add import WORD, Product
+from tiletwin.reference.base.element_types import DType
 
 MAX_TILE_WORDS = 2048
 # A constant, so that one register addresses every row. The extra cache line keeps the rows from

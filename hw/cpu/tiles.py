@@ -8,8 +8,8 @@ from typing import Generic, NamedTuple
 
 from tiletwin.hw.cpu.ir import Function, T, Type, Value, Variable
 from tiletwin.hw.cpu.microkernel import Block, microkernel
+from tiletwin.hw.cpu.multiply_add import SIGN_BITS, WORD, Product
 from tiletwin.hw.cpu.packing import A_STRIDE
-from tiletwin.hw.cpu.products import SIGN_BITS, WORD, Product
 from tiletwin.reference.cpu.config import KernelConfig
 
 CACHE_LINE = 64

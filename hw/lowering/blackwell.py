@@ -9,18 +9,18 @@ from tiletwin.hw.lowering.blackwell_operands import packed_elements, row_axes, s
 from tiletwin.hw.lowering.copy import aligned_rows
 from tiletwin.hw.lowering.output import Defines, Output
 from tiletwin.hw.lowering.widen import lower_widen
-from tiletwin.hw.program import Launch, Program, TensorMap
-from tiletwin.hw.source import our_source
-from tiletwin.reference.blackwell import BlockScaledSmem, SwiGLUKernelConstants
-from tiletwin.reference.blackwell.choice import plan_for
-from tiletwin.reference.blackwell.config import ATOM_ROWS
-from tiletwin.reference.blackwell.pipelines import EPILOGUE_THREADS, WARPS, BarrierRing
-from tiletwin.reference.blackwell.swiglu_constants import BIAS_PER_LANE
-from tiletwin.reference.blackwell.tensor_memory import COLUMNS
-from tiletwin.reference.block_formats import FORMATS
-from tiletwin.reference.integers import cdiv
+from tiletwin.hw.program.launches import Launch, Program, TensorMap
+from tiletwin.hw.program.source import our_source
+from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.kernels.blackwell import BlockScaledSmem, SwiGLUKernelConstants
+from tiletwin.reference.kernels.blackwell.choice import plan_for
+from tiletwin.reference.kernels.blackwell.config import ATOM_ROWS
+from tiletwin.reference.kernels.blackwell.pipelines import EPILOGUE_THREADS, WARPS, BarrierRing
+from tiletwin.reference.kernels.blackwell.swiglu_constants import BIAS_PER_LANE
+from tiletwin.reference.kernels.blackwell.tensor_memory import COLUMNS
+from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.reference.layouts.swizzle import LINE_BYTES
-from tiletwin.reference.plans.shared_memory import Buffer
+from tiletwin.reference.scaling.formats import FORMATS
 
 Plan: TypeAlias = BlockScaledSmem | SwiGLUKernelConstants
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from tiletwin.hw.lowering.copy import aligned_rows
-from tiletwin.hw.program import VECTOR_BYTES, Launch, Program, View
-from tiletwin.hw.source import our_source
-from tiletwin.reference.blackwell.config import ATOM_BYTES, ATOM_ROWS, ATOM_SCALES
-from tiletwin.reference.blackwell.descriptors import PACKED_KINDS, element_bits
-from tiletwin.reference.block_formats import UINT8, BlockFormat
-from tiletwin.reference.formats import E4M3
-from tiletwin.reference.integers import cdiv
+from tiletwin.hw.program.launches import VECTOR_BYTES, Launch, Program, View
+from tiletwin.hw.program.source import our_source
+from tiletwin.reference.base.element_types import E4M3
+from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.kernels.blackwell.config import ATOM_BYTES, ATOM_ROWS, ATOM_SCALES
+from tiletwin.reference.kernels.blackwell.descriptors import PACKED_KINDS, element_bits
+from tiletwin.reference.scaling.formats import UINT8, BlockFormat
 
 PACKING_THREADS = 128
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tiletwin.hw.program import Launch, Program, View
-from tiletwin.hw.source import our_source
-from tiletwin.reference.integers import cdiv
+from tiletwin.hw.program.launches import Launch, Program, View
+from tiletwin.hw.program.source import our_source
+from tiletwin.reference.base.integers import cdiv
 
 THREADS = 256
 TILE_ROWS = 64
@@ -28,7 +28,7 @@ def aligned_rows(program: Program, matrix: View) -> View:
     source = (matrix, matrix.stride(0), matrix.stride(1))
     program.launches.append(
         Launch(
-            source=our_source("copy.cu", defines),
+            source=our_source("passes/copy.cu", defines),
             entry="copy_rows",
             grid=(cdiv(rows, TILE_ROWS) * cdiv(columns * size, TILE_BYTES), 1, 1),
             block=(THREADS, 1, 1),

@@ -1,4 +1,4 @@
-"""Lower a problem to the mma.sync kernel, `multistage.cu`."""
+"""Lower a problem to the mma.sync kernel, `multistage/matmul.cu`."""
 
 import math
 
@@ -8,16 +8,16 @@ from tiletwin.hw.lowering.copy import aligned_rows
 from tiletwin.hw.lowering.operands import OperandViews
 from tiletwin.hw.lowering.output import Defines, Output, pair_rows
 from tiletwin.hw.lowering.widen import lower_widen
-from tiletwin.hw.program import VECTOR_BYTES, Argument, Launch, Program, View
-from tiletwin.hw.source import our_source
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import E4M3, FP8_TYPES, PTX_NAMES
-from tiletwin.reference.gpus import Gpu
+from tiletwin.hw.program.launches import VECTOR_BYTES, Argument, Launch, Program, View
+from tiletwin.hw.program.source import our_source
+from tiletwin.reference.base.element_types import E4M3, FP8_TYPES, PTX_NAMES
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.kernels.multistage.plan import MultistagePlan, TilePlan
 from tiletwin.reference.layouts.descriptors import Major
-from tiletwin.reference.plans.multistage import MultistagePlan, TilePlan
-from tiletwin.reference.plans.staging import SLOT_BYTES
+from tiletwin.reference.layouts.staging import SLOT_BYTES
 from tiletwin.reference.problem import PROMOTION_INTERVAL, Problem
-from tiletwin.reference.quantized import FORMATS
+from tiletwin.reference.scaling.quantized import FORMATS
 
 MAX_GRID_Y = 65535
 MAX_PITCH_BYTES = (2**32 - 1) * VECTOR_BYTES
@@ -41,7 +41,7 @@ def lower_multistage(program: Program, output: Output) -> None:
     across, down, partitions = config.grid_dim(problem.m, problem.n)
     program.launches.append(
         Launch(
-            source=our_source("multistage.cu", defines),
+            source=our_source("multistage/matmul.cu", defines),
             entry="multistage_matmul",
             # The kernel only counts its CTAs, so a grid that is too tall can lie flat.
             grid=(across, down, partitions)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from tiletwin.hw.program import Scalar, View
-from tiletwin.reference.arrays import AnyArray
-from tiletwin.reference.epilogue import Epilogue
+from tiletwin.hw.program.launches import Scalar, View
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arrays import AnyArray
 from tiletwin.reference.problem import Operand, Problem
-from tiletwin.reference.quantized import Quantized
+from tiletwin.reference.scaling.quantized import Quantized
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tiletwin.hw.lowering.operands import OperandViews, Views
-from tiletwin.hw.program import VECTOR_BYTES, Argument, Scalar, View
-from tiletwin.reference.formats import FLOAT32, PTX_NAMES, DType
-from tiletwin.reference.plans.staging import Staging
+from tiletwin.hw.program.launches import VECTOR_BYTES, Argument, Scalar, View
+from tiletwin.reference.base.element_types import FLOAT32, PTX_NAMES, DType
+from tiletwin.reference.layouts.staging import Staging
 from tiletwin.reference.problem import Problem
 
 Defines = dict[str, int | str]

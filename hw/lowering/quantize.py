@@ -1,28 +1,22 @@
 """Lower a call to `quantize`: one launch, and two before it where NVFP4 needs a tensor scale."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from tiletwin.hw.program import Argument, Launch, Lower, Program, Scalar, View
-from tiletwin.hw.residents import ordinal_of
-from tiletwin.hw.source import our_source
-from tiletwin.reference.arrays import AnyArray
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import BFLOAT16, FLOAT16, FLOAT32, PTX_NAMES
-from tiletwin.reference.gpus import Gpu
-from tiletwin.reference.integers import cdiv
-from tiletwin.reference.quantized import Quantized, read_tensor_scale
-from tiletwin.reference.quantizers.request import QuantizeRequest
+from tiletwin.hw.program.launches import Argument, Launch, Program, Scalar, View
+from tiletwin.hw.program.source import our_source
+from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, PTX_NAMES
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.scaling.request import QuantizeRequest
 
 RUN = 16  # values along K that a thread owns in each of its rows
 MAX_AXIS = 2**31 - 1024  # indices along an axis are 32-bit, and a tile may overhang the edge
 
 _INPUT_NAMES = {FLOAT32: "f32", FLOAT16: "f16", BFLOAT16: "bf16"}
-
-# Runs a lowering on named arrays and floats, and returns its outputs: the GPU, or the simulator.
-Runner = Callable[[QuantizeRequest, dict[str, AnyArray | float], Lower], dict[str, AnyArray]]
 
 
 @dataclass(frozen=True)
@@ -52,25 +46,6 @@ SQUARE_TILE = Tile(threads=256, lanes_per_row=8, passes=4)  # 128×128: one tall
 WIDE_TILE = Tile(threads=128, lanes_per_row=32, passes=4)  # 16×512: long reads of each row
 NARROW_TILE = Tile(threads=128, lanes_per_row=8, passes=2)  # 32×128: for a short or strided K
 _LEAST_WIDE_K = 2048  # below this, a wide tile's overhang would idle too many lanes
-
-
-def quantize_with(
-    run: Runner, x: AnyArray, format: str, recipe: str | None, tensor_scale: float | AnyArray | None
-) -> Quantized:
-    """Check a call to `quantize`, have `run` carry its program out, and wrap the outputs."""
-    request = QuantizeRequest.of(x, format, recipe, tensor_scale)
-    named = {"x": x}
-    on_gpu = ordinal_of(x, "x") is not None
-    if tensor_scale is not None:
-        # Reading a scale that lives on the GPU would make the host wait.
-        is_array = hasattr(tensor_scale, "shape")
-        if not (on_gpu and is_array and ordinal_of(tensor_scale, "tensor_scale") is not None):
-            tensor_scale = float(read_tensor_scale(tensor_scale))
-        named["given"] = tensor_scale
-    outputs = run(request, named, lambda gpu, views: lower_quantize(request, gpu, views))
-    if (found := outputs.get("tensor_scale")) is not None:
-        tensor_scale = found if on_gpu else found.item()
-    return request.result(outputs["data"], outputs["scales"], tensor_scale)
 
 
 def lower_quantize(
@@ -111,7 +86,7 @@ def lower_quantize(
     value = given if isinstance(given, Scalar) else np.float32(1)
     program.launches.append(
         Launch(
-            source=our_source("quantize.cu", defines | tile.defines),
+            source=our_source("quantize/quantize.cu", defines | tile.defines),
             entry="quantize",
             grid=(rows // layer_rows * tile.count(layer_rows, k), 1, 1),
             block=(tile.threads, 1, 1),
@@ -124,7 +99,7 @@ def lower_quantize(
 def _lower_tensor_scale(program: Program, x: View, defines: dict[str, int | str]) -> View:
     """Add the launches that find NVFP4's tensor scale, and return where they leave it."""
     tile = SQUARE_TILE  # the largest, so that the last kernel has the fewest maxima to read
-    source = our_source("tensor_scale.cu", defines | tile.defines)
+    source = our_source("quantize/tensor_scale.cu", defines | tile.defines)
     count = tile.count(*x.shape)
     maxima = program.scratch("tile maxima", FLOAT32, (count,))
     found = program.scratch("tensor scale, both ways up", FLOAT32, (2,))

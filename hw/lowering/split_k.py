@@ -6,10 +6,10 @@ import numpy as np
 
 from tiletwin.hw.lowering.operands import Views
 from tiletwin.hw.lowering.output import Output, cuda_type, pair_rows
-from tiletwin.hw.program import Launch, Program, View
-from tiletwin.hw.source import our_source
-from tiletwin.reference.formats import FLOAT32
-from tiletwin.reference.integers import cdiv
+from tiletwin.hw.program.launches import Launch, Program, View
+from tiletwin.hw.program.source import our_source
+from tiletwin.reference.base.element_types import FLOAT32
+from tiletwin.reference.base.integers import cdiv
 
 THREADS = 256
 
@@ -35,7 +35,7 @@ def lower_reduce(program: Program, final: Output, partials: View | None) -> None
     program.launches.append(
         Launch(
             source=our_source(
-                "reduce.cu", final.epilogue_defines() | {"PARTIAL": cuda_type(dtype)}
+                "passes/reduce.cu", final.epilogue_defines() | {"PARTIAL": cuda_type(dtype)}
             ),
             entry="reduce_partitions",
             grid=(cdiv(problem.m * final.out.shape[1], THREADS), 1, 1),

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tiletwin.hw.program import Launch, Program, View
-from tiletwin.hw.source import our_source
-from tiletwin.reference.block_formats import BlockFormat, find_format
-from tiletwin.reference.formats import BFLOAT16, E8M0, PTX_NAMES
-from tiletwin.reference.gpus import Gpu
-from tiletwin.reference.integers import cdiv
+from tiletwin.hw.program.launches import Launch, Program, View
+from tiletwin.hw.program.source import our_source
+from tiletwin.reference.base.element_types import BFLOAT16, E8M0, PTX_NAMES
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.scaling.formats import BlockFormat, find_format
 
 THREADS = 256
 RUN = 8  # values that a thread makes in a row: one 16-byte store
@@ -46,7 +46,7 @@ def lower_widen(
     }
     program.launches.append(
         Launch(
-            source=our_source("widen.cu", defines),
+            source=our_source("passes/widen.cu", defines),
             entry="widen",
             grid=(cdiv(cdiv(rows, ROWS) * cdiv(k, RUN), THREADS), 1, 1),
             block=(THREADS, 1, 1),

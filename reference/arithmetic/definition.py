@@ -19,9 +19,9 @@ from tiletwin.reference.arithmetic.step import (
     multiply,
 )
 from tiletwin.reference.arithmetic.table import RUN, Arithmetic
-from tiletwin.reference.formats import FLOAT16, FLOAT32, Array, narrow
-from tiletwin.reference.ieee import fma
-from tiletwin.reference.integers import cdiv
+from tiletwin.reference.base.element_types import FLOAT16, FLOAT32, Array, narrow
+from tiletwin.reference.base.ieee import fma
+from tiletwin.reference.base.integers import cdiv
 
 Step: TypeAlias = Callable[[Terms, Array, Adder], Array]
 

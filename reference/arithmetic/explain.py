@@ -15,10 +15,10 @@ from tiletwin.reference.arithmetic.step import (
     power_of_two,
     whole_units,
 )
-from tiletwin.reference.arrays import AnyArray, to_numpy
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
-from tiletwin.reference.gpus import Gpu
+from tiletwin.reference.base.arrays import AnyArray, to_numpy
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.gpus import Gpu
 
 _DROPPED_BITS_SHOWN = 12
 

@@ -7,9 +7,8 @@ import numpy as np
 from tiletwin.reference.arithmetic.definition import Operand, accumulate
 from tiletwin.reference.arithmetic.sums import FEW_OUTPUTS, sum_products
 from tiletwin.reference.arithmetic.table import Arithmetic, arithmetic_of
-from tiletwin.reference.arrays import AnyArray, dtype_of, like, to_numpy
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import (
+from tiletwin.reference.base.arrays import AnyArray, dtype_of, like, to_numpy
+from tiletwin.reference.base.element_types import (
     E2M1,
     E4M3,
     E8M0,
@@ -20,8 +19,9 @@ from tiletwin.reference.formats import (
     bits,
     narrow,
 )
-from tiletwin.reference.gpus import Gpu, find_gpu
-from tiletwin.reference.integers import cdiv, round_up
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.gpus import Gpu, find_gpu
+from tiletwin.reference.base.integers import cdiv, round_up
 
 # The scale types of each kind, with the numbers of elements that one scale may cover.
 _BLOCKS: dict[str, dict[DType, tuple[int, ...]]] = {

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from tiletwin.reference.formats import FLOAT16, FLOAT32, Array, bits, narrow
+from tiletwin.reference.base.element_types import FLOAT16, FLOAT32, Array, bits, narrow
 
 NO_EXPONENT = -4096  # a zero's: so low that no factor lifts it into the running
 TF32_DROPPED_BITS = 13

@@ -12,9 +12,9 @@ import numpy as np
 
 from tiletwin.reference.arithmetic.definition import Operand, accumulate, accumulate_promoted
 from tiletwin.reference.arithmetic.table import Arithmetic
-from tiletwin.reference.formats import FLOAT32, Array
-from tiletwin.reference.integers import spans
-from tiletwin.reference.progress import Tally
+from tiletwin.reference.base.element_types import FLOAT32, Array
+from tiletwin.reference.base.integers import spans
+from tiletwin.reference.base.progress import Tally
 
 _WORTH_COMPILING = 10**8
 FEW_OUTPUTS = 1024  # a step on fewer outputs than this costs numpy no less

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tiletwin.reference.arithmetic.step import Adder
-from tiletwin.reference.errors import InvalidTypeError, InvalidValueError
-from tiletwin.reference.formats import (
+from tiletwin.reference.base.element_types import (
     BFLOAT16,
     E2M1,
     E2M3,
@@ -20,7 +19,8 @@ from tiletwin.reference.formats import (
     DType,
     as_dtype,
 )
-from tiletwin.reference.gpus import Gpu, find_gpu
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
+from tiletwin.reference.base.gpus import Gpu, find_gpu
 
 
 class Evidence(enum.StrEnum):

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tiletwin.reference.arguments import check_name
-from tiletwin.reference.errors import InvalidTypeError, InvalidValueError
-from tiletwin.reference.formats import BFLOAT16, FLOAT16, FLOAT32, Array, DType, as_dtype
-from tiletwin.reference.integers import cdiv, round_down, round_up
+from tiletwin.reference.base.arguments import check_name
+from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, Array, DType, as_dtype
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
+from tiletwin.reference.base.integers import cdiv, round_down, round_up
 
 INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)

@@ -9,11 +9,11 @@ from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
+from tiletwin.reference.base.ieee import fma
+from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.cpu.config import BYTE_TYPES, INT32, InnerKernelID
-from tiletwin.reference.errors import InvalidTypeError, InvalidValueError
-from tiletwin.reference.formats import Array
-from tiletwin.reference.ieee import fma
-from tiletwin.reference.integers import cdiv, round_up
 
 
 @runtime_checkable

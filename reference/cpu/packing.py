@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.reference.arrays import AnyArray, dtype_of, to_numpy
+from tiletwin.reference.base.arrays import AnyArray, dtype_of, to_numpy
+from tiletwin.reference.base.element_types import Array, DType
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
+from tiletwin.reference.base.integers import cdiv, round_down, round_up
 from tiletwin.reference.cpu.config import (
     CPU_OPERAND_TYPES,
     GemmShape,
@@ -18,9 +21,6 @@ from tiletwin.reference.cpu.config import (
     as_kernel_id,
     check_is_config,
 )
-from tiletwin.reference.errors import InvalidTypeError, InvalidValueError
-from tiletwin.reference.formats import Array, DType
-from tiletwin.reference.integers import cdiv, round_down, round_up
 
 
 def pack_panels(block: Array, tile_n: int, tile_k: int, width: int, interleave: int) -> Array:

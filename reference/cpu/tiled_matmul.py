@@ -5,8 +5,10 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from tiletwin.reference.arguments import as_triple
-from tiletwin.reference.arrays import AnyArray, library_of
+from tiletwin.reference.base.arguments import as_triple
+from tiletwin.reference.base.arrays import AnyArray, library_of
+from tiletwin.reference.base.element_types import FLOAT32, Array, DType, narrow
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.cpu.config import (
     BYTE_TYPES,
     FLOAT_TYPES,
@@ -22,8 +24,6 @@ from tiletwin.reference.cpu.config import (
 from tiletwin.reference.cpu.microkernels import MODELS, InnerMatmulKernel
 from tiletwin.reference.cpu.packing import BTileGenerator, PackedB, as_matrix
 from tiletwin.reference.cpu.partition import partition
-from tiletwin.reference.errors import InvalidTypeError, InvalidValueError
-from tiletwin.reference.formats import FLOAT32, Array, DType, narrow
 
 
 class TileStep(NamedTuple):

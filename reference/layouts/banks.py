@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES
 

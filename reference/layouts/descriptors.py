@@ -10,9 +10,9 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
-from tiletwin.reference.arguments import as_integer, check_name
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.arguments import as_integer, check_name
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, swizzle, swizzle_period
 
 Major: TypeAlias = Literal["k", "mn"]

@@ -10,9 +10,9 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from tiletwin.reference.display import html_grid
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.display import html_grid
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
 
 WARP_THREADS = 32
 WARPGROUP_THREADS = 128

@@ -11,10 +11,10 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tiletwin.reference.display import html_grid
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array, DType
-from tiletwin.reference.integers import round_up
+from tiletwin.reference.base.display import html_grid
+from tiletwin.reference.base.element_types import Array, DType
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.swizzle import swizzle, swizzle_period
 
 Mode: TypeAlias = int | tuple["Mode", ...]

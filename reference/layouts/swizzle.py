@@ -6,8 +6,8 @@ bank. A swizzle permutes the 16-byte chunks within each 128-byte line, different
 
 from typing import TypeVar
 
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
 
 CHUNK_BYTES = 16  # the unit that a swizzle moves, and one row of an 8×8 matrix
 LINE_BYTES = 128  # one word from each of the 32 banks

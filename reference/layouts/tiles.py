@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tiletwin.reference.arguments import check_name
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.arguments import check_name
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.layouts.descriptors import (
     INSTRUCTION_DEPTH_BYTES,
     MAJORS,

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tiletwin.reference import sfu
-from tiletwin.reference.formats import Array, bits
+from tiletwin.reference.arithmetic import sfu
+from tiletwin.reference.base.element_types import Array, bits
 from tiletwin.simulator.alu.forms import (
     BRAIN_HALVES,
     HALVES,

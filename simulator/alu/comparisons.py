@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.alu.forms import (
     BIT_TYPES,
     BRAIN_HALVES,

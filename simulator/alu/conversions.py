@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from tiletwin.reference import ieee
-from tiletwin.reference.formats import E8M0, Array, bits
+from tiletwin.reference.base import ieee
+from tiletwin.reference.base.element_types import E8M0, Array, bits
 from tiletwin.simulator.alu.forms import (
     INTEGERS,
     ROUNDINGS,

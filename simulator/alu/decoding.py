@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.reference.formats import Array, DType
+from tiletwin.reference.base.element_types import Array, DType
 from tiletwin.simulator.alu.forms import Form, Semantics, forms_of, integer_type, storage
 from tiletwin.simulator.alu.rounding import format_of
 from tiletwin.simulator.ptx.syntax import (

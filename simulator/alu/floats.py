@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.reference import ieee
-from tiletwin.reference.formats import Array, bits
+from tiletwin.reference.base import ieee
+from tiletwin.reference.base.element_types import Array, bits
 from tiletwin.simulator.alu.forms import (
     BRAIN_HALVES,
     HALVES,

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.reference.formats import DType
+from tiletwin.reference.base.element_types import DType
 from tiletwin.simulator.ptx.syntax import TYPE_BITS
 
 INTEGERS = "u16|u32|u64|s16|s32|s64"

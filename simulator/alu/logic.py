@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.alu.forms import (
     BIT_TYPES,
     INTEGERS,

@@ -12,7 +12,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 
-from tiletwin.reference.formats import PTX_NAMES, Array, DType, bits
+from tiletwin.reference.base.element_types import PTX_NAMES, Array, DType, bits
 
 # Rounding to a whole number. Any other rounding is one of these, in units of the last place.
 TO_WHOLE: dict[str, Callable[[Array], Array]] = {

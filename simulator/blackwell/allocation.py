@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from tiletwin.reference.blackwell.tensor_memory import COLUMNS
+from tiletwin.reference.kernels.blackwell.tensor_memory import COLUMNS
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.blackwell.ordering import TensorAccess, warp_agent
 from tiletwin.simulator.blackwell.tensor_memory import (

@@ -7,8 +7,8 @@ which leaves the others to be taken.
 
 import numpy as np
 
-from tiletwin.reference.blackwell.pipelines import RESPONSE_BYTES
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.kernels.blackwell.pipelines import RESPONSE_BYTES
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.blackwell.stream import for_each_lane
 from tiletwin.simulator.checks.accesses import cta_name

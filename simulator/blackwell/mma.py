@@ -9,7 +9,11 @@ from functools import lru_cache
 import numpy as np
 
 from tiletwin.reference.arithmetic import mma as reference_mma
-from tiletwin.reference.blackwell.descriptors import (
+from tiletwin.reference.base.element_types import E4M3, Array, bits
+from tiletwin.reference.base.errors import InvalidValueError, TiletwinError
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.kernels.blackwell.descriptors import (
     INT32,
     PACKED_KINDS,
     SCALED_KINDS,
@@ -18,18 +22,14 @@ from tiletwin.reference.blackwell.descriptors import (
     check_mma_shape,
     element_bits,
 )
-from tiletwin.reference.blackwell.tensor_memory import (
+from tiletwin.reference.kernels.blackwell.tensor_memory import (
     LANES,
     QUARTER_LANES,
     accumulator_cells,
     scale_cells,
 )
-from tiletwin.reference.errors import InvalidValueError, TiletwinError
-from tiletwin.reference.formats import E4M3, Array, bits
-from tiletwin.reference.gpus import Gpu
-from tiletwin.reference.integers import cdiv
 from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES, Major, MatrixDescriptor
-from tiletwin.reference.quantized import unpack_nibbles
+from tiletwin.reference.scaling.quantized import unpack_nibbles
 from tiletwin.simulator.blackwell.ordering import MMA
 from tiletwin.simulator.blackwell.stream import (
     COMMIT_ADVICE,

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiletwin.reference.blackwell.tensor_memory import LANES, copied_rows
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.kernels.blackwell.tensor_memory import LANES, copied_rows
 from tiletwin.reference.layouts.descriptors import MatrixDescriptor
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.blackwell.ordering import COPY, Fences, TensorAccess

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiletwin.reference.blackwell.tensor_memory import COLUMNS, LANES
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.kernels.blackwell.tensor_memory import COLUMNS, LANES
 from tiletwin.simulator.blackwell.ordering import TensorAccess, judge, report
 from tiletwin.simulator.findings import SourceLine, Trap
 from tiletwin.simulator.loader.decoder import Decoder

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiletwin.reference.blackwell.tensor_memory import (
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.kernels.blackwell.tensor_memory import (
     LANES,
     QUARTER_LANES,
     REGISTERS_PER_REPEAT,
     register_cells,
 )
-from tiletwin.reference.formats import Array
 from tiletwin.simulator.blackwell.allocation import take_sync_aligned
 from tiletwin.simulator.blackwell.ordering import LOAD, STORE, Fences, TensorAccess, warp_agent
 from tiletwin.simulator.blackwell.tensor_memory import (

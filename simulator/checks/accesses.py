@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tiletwin.hw.program import Dim3
-from tiletwin.reference.formats import Array
+from tiletwin.hw.program.launches import Dim3
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.clocks import Clock, Scope
 from tiletwin.simulator.findings import SourceLine

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tiletwin.reference.formats import BFLOAT16, FLOAT16, FLOAT32, DType
+from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, DType
 from tiletwin.simulator.findings import Findings
 from tiletwin.simulator.loader.kernel import Kernel
 

@@ -20,8 +20,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
-from tiletwin.reference.integers import round_up
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.integers import round_up
 from tiletwin.simulator.machine.lanes import ALL_LANES, Lanes
 
 HAPPENED, CTA, CLUSTER, GPU, ACQUIRED, PROXY_SHARED, PROXY_GLOBAL = range(7)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.accesses import Access, Site, WarpId
 from tiletwin.simulator.checks.clocks import ACQUIRED, CLUSTER, CTA, GPU, HAPPENED, Clock, Scope

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
-from tiletwin.reference.integers import round_up
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.integers import round_up
 from tiletwin.simulator.checks.accesses import Access
 from tiletwin.simulator.checks.clocks import CTA, HAPPENED, Clock
 from tiletwin.simulator.checks.races import Overlap, judge

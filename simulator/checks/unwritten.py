@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.alu import OPCODES
 from tiletwin.simulator.findings import Severity, SourceLine
 from tiletwin.simulator.machine.lanes import Lanes, lanes_of, lanes_where

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator import alu
 from tiletwin.simulator.checks.accesses import Access
 from tiletwin.simulator.checks.overruns import kept_in_variable

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from tiletwin.hw.tensor_map import TENSOR_MAP_BYTES
-from tiletwin.reference.errors import TiletwinError
-from tiletwin.reference.formats import Array
+from tiletwin.hw.program.tensor_map import TENSOR_MAP_BYTES
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle, swizzle_period
 from tiletwin.simulator.checks.accesses import Access, Site
 from tiletwin.simulator.findings import Trap

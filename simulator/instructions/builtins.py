@@ -5,8 +5,8 @@ import struct
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
-from tiletwin.reference.integers import round_up
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.integers import round_up
 from tiletwin.simulator.checks.accesses import Site
 from tiletwin.simulator.checks.unwritten import report_use
 from tiletwin.simulator.findings import Trap

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.alu import storage
 from tiletwin.simulator.checks.accesses import Access, Site

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
-from tiletwin.reference.integers import round_down
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.integers import round_down
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.alu import storage
 from tiletwin.simulator.checks.dependent_launch import previous_kernel_agent

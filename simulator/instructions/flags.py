@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.checks.accesses import Access, Site
 from tiletwin.simulator.checks.clocks import CTA, GPU, NOTHING, RELAXED, Clock, Scope
 from tiletwin.simulator.checks.endless import only_its_value_ends_the_loop

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import ldmatrix_fragment
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.alu import storage

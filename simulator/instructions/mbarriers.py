@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.reference.plans.shared_memory import BARRIER_BYTES
+from tiletwin.reference.layouts.shared_memory import BARRIER_BYTES
 from tiletwin.simulator.checks import phases
 from tiletwin.simulator.checks.accesses import Access, Site
 from tiletwin.simulator.checks.clocks import CTA

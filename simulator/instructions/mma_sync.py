@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
-from tiletwin.reference.formats import Array, DType
-from tiletwin.reference.gpus import Gpu
+from tiletwin.reference.base.element_types import Array, DType
+from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.layouts.fragments import (
     Fragment,
     mma_a_fragment,

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.descriptors import Major, MatrixDescriptor
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle
 from tiletwin.simulator.checks.accesses import Access

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.alu import lanewise
 from tiletwin.simulator.instructions.control import lanes_by_value

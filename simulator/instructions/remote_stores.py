@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.alu import storage
 from tiletwin.simulator.checks.accesses import Access
 from tiletwin.simulator.checks.clocks import CLUSTER

@@ -9,8 +9,7 @@ from tiletwin.reference.arithmetic import mma
 from tiletwin.reference.arithmetic.definition import Operand
 from tiletwin.reference.arithmetic.instructions import check_instruction
 from tiletwin.reference.arithmetic.sums import sum_products
-from tiletwin.reference.errors import TiletwinError
-from tiletwin.reference.formats import (
+from tiletwin.reference.base.element_types import (
     FLOAT16,
     FLOAT32,
     OPERAND_TYPES,
@@ -19,8 +18,9 @@ from tiletwin.reference.formats import (
     DType,
     narrow,
 )
-from tiletwin.reference.gpus import Gpu
-from tiletwin.reference.integers import spans
+from tiletwin.reference.base.errors import TiletwinError
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.integers import spans
 from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES
 from tiletwin.simulator.loader.decoder import Decoder
 

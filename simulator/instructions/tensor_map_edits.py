@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.hw.tensor_map import MAX_RANK, TENSOR_MAP_BYTES
+from tiletwin.hw.program.tensor_map import MAX_RANK, TENSOR_MAP_BYTES
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.findings import Trap
 from tiletwin.simulator.instructions.loads import load, require_whole_warp, store

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.unwritten import Doubt, UnwrittenRead
 from tiletwin.simulator.findings import Trap

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiletwin.reference.formats import Array, DType, bits
-from tiletwin.reference.gpus import Gpu
+from tiletwin.reference.base.element_types import Array, DType, bits
+from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.layouts.descriptors import Major, MatrixDescriptor
 from tiletwin.reference.layouts.fragments import (
     WARP_THREADS,

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES, Major
 from tiletwin.simulator.findings import Trap
 from tiletwin.simulator.instructions.cp_async import pending_limit

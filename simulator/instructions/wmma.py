@@ -6,7 +6,7 @@ counts a fragment's wavefronts as those of an ldmatrix.
 
 import numpy as np
 
-from tiletwin.reference.formats import FLOAT16, FLOAT32, Array, DType
+from tiletwin.reference.base.element_types import FLOAT16, FLOAT32, Array, DType
 from tiletwin.reference.layouts.fragments import WARP_THREADS, Fragment, tile_cores
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.instructions.loads import load, require_whole_warp, store

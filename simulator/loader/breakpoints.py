@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tiletwin.reference.errors import InvalidValueError
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.simulator.alu import OPCODES
 from tiletwin.simulator.loader.kernel import Action, Kernel, Step
 from tiletwin.simulator.machine.lanes import Lanes

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.alu import storage
 from tiletwin.simulator.checks.accesses import Site
 from tiletwin.simulator.checks.clocks import SCOPES, Scope

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
-from tiletwin.reference.formats import Array
-from tiletwin.reference.plans.shared_memory import Buffer
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.findings import SourceLine
 from tiletwin.simulator.machine.lanes import Lanes
 from tiletwin.simulator.machine.waits import Waits

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tiletwin.hw.compiler import compile_ptx
+from tiletwin.hw.compiler.nvrtc import compile_ptx
 from tiletwin.hw.errors import CompileError
-from tiletwin.hw.source import Source
-from tiletwin.reference.formats import Array
-from tiletwin.reference.gpus import Gpu
-from tiletwin.reference.integers import round_up
+from tiletwin.hw.program.source import Source
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.reference.plans.shared_memory import Buffer
+from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.alu import constant_bits, fusable, storage
 from tiletwin.simulator.findings import SourceLine
 from tiletwin.simulator.loader import families, specials  # noqa: F401 (families registers itself)

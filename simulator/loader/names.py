@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from tiletwin.hw.source import Source
-from tiletwin.reference.errors import InvalidValueError
+from tiletwin.hw.program.source import Source
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.simulator.alu import OPCODES
 from tiletwin.simulator.findings import SourceLine
 from tiletwin.simulator.ptx.syntax import Function, Instruction, Location, Module

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tiletwin.reference.plans.shared_memory import BARRIER_BYTES, Buffer
+from tiletwin.reference.layouts.shared_memory import BARRIER_BYTES, Buffer
 
 FIRST_OFFSET = 1024  # the system keeps the first KiB of a CTA's shared memory
 RESERVED_OFFSET = 512  # from there on, it lends the rest of that to cooperative groups

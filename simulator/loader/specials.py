@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
-from tiletwin.hw.program import Dim3
-from tiletwin.reference.formats import Array
+from tiletwin.hw.program.launches import Dim3
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.loader.shared_layout import RANK_SHIFT, RESERVED_OFFSET
 from tiletwin.simulator.machine.global_memory import GRID_REGION, allocation_address

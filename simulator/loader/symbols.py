@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
-from tiletwin.reference.integers import round_up
-from tiletwin.reference.plans.shared_memory import Buffer
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.integers import round_up
+from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.alu import constant_bits
 from tiletwin.simulator.loader.names import plain_name
 from tiletwin.simulator.loader.shared_layout import FIRST_OFFSET

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.checks.accesses import Access
 from tiletwin.simulator.findings import Trap
 from tiletwin.simulator.loader.shared_layout import RANK_SHIFT

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tiletwin.hw.program import Dim3
-from tiletwin.reference.integers import cdiv, round_up
+from tiletwin.hw.program.launches import Dim3
+from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.accesses import cta_name
 from tiletwin.simulator.checks.lifetime import Lifetime

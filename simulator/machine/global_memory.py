@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tiletwin.reference.errors import InvalidTypeError
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidTypeError
 from tiletwin.simulator.checks.accesses import Access
 from tiletwin.simulator.checks.clocks import PROXY_GLOBAL
 from tiletwin.simulator.checks.dependent_launch import check_follows_previous_kernel

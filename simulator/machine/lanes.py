@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 
 LANE_IDS = np.arange(WARP_THREADS)

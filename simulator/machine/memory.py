@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from tiletwin.reference.formats import Array, DType
+from tiletwin.reference.base.element_types import Array, DType
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.accesses import Access
 from tiletwin.simulator.checks.clocks import Clock

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tiletwin.hw.geometry import Geometry
-from tiletwin.hw.program import Dim3
-from tiletwin.reference.gpus import Gpu
-from tiletwin.reference.progress import Progress, Tally
+from tiletwin.hw.program.geometry import Geometry
+from tiletwin.hw.program.launches import Dim3
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.progress import Progress, Tally
 from tiletwin.simulator.checks.accesses import History, Site
 from tiletwin.simulator.checks.deadlock import report_deadlock
 from tiletwin.simulator.checks.endless import find_endless_loop

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
-from tiletwin.reference.integers import round_up
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.integers import round_up
+from tiletwin.reference.layouts.shared_memory import BARRIER_BYTES
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
-from tiletwin.reference.plans.shared_memory import BARRIER_BYTES
 from tiletwin.simulator.checks.accesses import Access, Site
 from tiletwin.simulator.checks.clocks import PROXY_SHARED
 from tiletwin.simulator.checks.shadow import Shadow

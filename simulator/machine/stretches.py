@@ -8,7 +8,7 @@ from collections.abc import Container, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.machine.lanes import Lanes
 
 if TYPE_CHECKING:

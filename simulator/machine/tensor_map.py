@@ -9,8 +9,8 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from tiletwin.hw.tensor_map import MAX_RANK, TENSOR_MAP_BYTES, check_tensor_map
-from tiletwin.reference.formats import Array
+from tiletwin.hw.program.tensor_map import MAX_RANK, TENSOR_MAP_BYTES, check_tensor_map
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.ptx.syntax import TYPE_BITS
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tiletwin.hw.program import Dim3
+from tiletwin.hw.program.launches import Dim3
 from tiletwin.simulator.findings import SourceLine
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.accesses import Access, Site, WarpId
 from tiletwin.simulator.checks.clocks import Clock, WarpClocks

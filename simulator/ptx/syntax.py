@@ -7,7 +7,7 @@ is unique in its function, and a function's body is one flat list of instruction
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tiletwin.reference.errors import TiletwinError
+from tiletwin.reference.base.errors import TiletwinError
 
 TYPE_BITS = {
     "pred": 1,

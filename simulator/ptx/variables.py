@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tiletwin.reference.integers import round_up
+from tiletwin.reference.base.integers import round_up
 from tiletwin.simulator.ptx.constants import read_constant, read_integer
 from tiletwin.simulator.ptx.operands import read_symbol_offset, resolve, starts_name
 from tiletwin.simulator.ptx.scopes import Scope

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.product_cases import PAIRS
+from tests.cases.hopper import PAIRS
 from tiletwin import reference, simulator
 from tiletwin.planning import placeholder
 from tiletwin.reference import Epilogue, MatmulConfig
-from tiletwin.reference.formats import BFLOAT16, OUTPUT_TYPES
+from tiletwin.reference.base.element_types import BFLOAT16, OUTPUT_TYPES
 from tiletwin.reference.problem import matmul_problem, swiglu_problem
 
 A, B = placeholder("bfloat16", (4, 64)), placeholder("bfloat16", (64, 6))

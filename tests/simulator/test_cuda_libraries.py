@@ -5,7 +5,7 @@ import pytest
 
 from tests.simulator.sides import normal, sides
 from tiletwin import hw, reference, simulator
-from tiletwin.reference.formats import BFLOAT16, FLOAT16, FLOAT32, bits
+from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, bits
 
 on_both_sides = sides(pytest.mark.slow)  # a GPU needs these large headers compiled again
 

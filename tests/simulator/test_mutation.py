@@ -7,7 +7,7 @@ import pytest
 
 from tests.simulator.mutation import findings_without, mutants_of, survivors, sweep
 from tiletwin import simulator
-from tiletwin.hw.source import KERNELS
+from tiletwin.hw.program.source import KERNELS
 from tiletwin.reference import MatmulConfig
 from tiletwin.testing import hostile, hostile_quantized
 

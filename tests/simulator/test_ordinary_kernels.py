@@ -5,7 +5,7 @@ import pytest
 
 from tests.simulator.sides import normal, sides
 from tiletwin import simulator
-from tiletwin.reference.formats import BFLOAT16, E4M3, bits
+from tiletwin.reference.base.element_types import BFLOAT16, E4M3, bits
 
 LANES = np.arange(32)
 

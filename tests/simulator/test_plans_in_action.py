@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.multistage_cases import operands
+from tests.cases.multistage import operands
 from tiletwin import simulator
 from tiletwin.reference import MatmulConfig, Ring
+from tiletwin.reference.kernels.multistage.plan import MultistagePlan
 from tiletwin.reference.layouts import Wavefronts
-from tiletwin.reference.plans.multistage import MultistagePlan
 
 
 def simulate(config, m, n, k):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.budget import examples
-from tests.product_cases import PAIRS, calls
+from tests.cases.hopper import PAIRS, calls
 from tiletwin import reference, simulator
 from tiletwin.testing import assert_same_bits, hostile, hostile_quantized
 

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.block_scaling import (
+from tests.budget import examples
+from tests.cases.block_scaling import (
     RECIPES,
     WIDENED_FORMATS,
     assert_widens_like_the_reference,
@@ -16,11 +17,10 @@ from tests.block_scaling import (
     inputs,
     near_ties,
 )
-from tests.budget import examples
-from tests.quantize_digests import digest, recorded_input
+from tests.cases.quantize_digests import digest, recorded_input
 from tiletwin import reference
-from tiletwin.reference.block_formats import NVFP4_RECIPES
-from tiletwin.reference.formats import BFLOAT16, FLOAT32
+from tiletwin.reference.base.element_types import BFLOAT16, FLOAT32
+from tiletwin.reference.scaling.formats import NVFP4_RECIPES
 from tiletwin.simulator import call
 from tiletwin.simulator.quantizing import quantize
 from tiletwin.testing import assert_same_bits

@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from tiletwin.hw import cpu
 from tiletwin.hw.cpu.targets import host_targets
 from tiletwin.hw.cpu.threads import thread_count
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.cpu import GemmShape, TiledMatmul
-from tiletwin.reference.formats import Array
 from tiletwin.testing import assert_same_bits
 
 SQUARE_SIZES = (512, 1024, 2048, 4096)

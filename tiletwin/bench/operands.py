@@ -9,10 +9,10 @@ import numpy as np
 from tiletwin import hw
 from tiletwin.bench.timing import require_torch
 from tiletwin.reference import Quantized
-from tiletwin.reference.arrays import AnyArray, to_numpy
-from tiletwin.reference.block_formats import FORMATS
-from tiletwin.reference.formats import OPERAND_TYPES, as_dtype, bits
+from tiletwin.reference.base.arrays import AnyArray, to_numpy
+from tiletwin.reference.base.element_types import OPERAND_TYPES, as_dtype, bits
 from tiletwin.reference.problem import Operand
+from tiletwin.reference.scaling.formats import FORMATS
 
 CHECKED_ROWS = 256  # of each operand: enough to cross a tile's edge and a block of scales
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from tiletwin.bench.timing import require_torch, time_on_gpu
-from tiletwin.hw.quantizing import quantize
-from tiletwin.reference import quantizers
-from tiletwin.reference.arrays import AnyArray, to_numpy
-from tiletwin.reference.quantized import FORMATS, Quantized
+from tiletwin.hw.calls.gpu_quantize import quantize
+from tiletwin.reference import scaling as quantizers
+from tiletwin.reference.base.arrays import AnyArray, to_numpy
+from tiletwin.reference.scaling.quantized import FORMATS, Quantized
 
 SHAPE = (8192, 8192)
 _CHECKED_ROWS = 256

@@ -17,9 +17,9 @@ import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from tiletwin.reference.arrays import like, to_numpy
-from tiletwin.reference.formats import BFLOAT16, E4M3, FLOAT32, Array, DType
-from tiletwin.reference.products import matmul
+from tiletwin.reference.base.arrays import like, to_numpy
+from tiletwin.reference.base.element_types import BFLOAT16, E4M3, FLOAT32, Array, DType
+from tiletwin.reference.calls.closed_form import matmul
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 _FIRST_CALL = """

@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 
 from tiletwin import reference, simulator
 from tiletwin.bench.reference import ReferenceFigure, median_times
-from tiletwin.reference.arrays import like, to_numpy
-from tiletwin.reference.formats import BFLOAT16, FLOAT32, Array
+from tiletwin.reference.base.arrays import like, to_numpy
+from tiletwin.reference.base.element_types import BFLOAT16, FLOAT32, Array
 from tiletwin.reference.problem import matmul_problem
 
 SIZE = 256

@@ -8,10 +8,10 @@ from itertools import islice
 from tiletwin import hw, reference
 from tiletwin.bench.operands import has_reference_bits, normal
 from tiletwin.bench.timing import require_torch, time_on_gpu
-from tiletwin.reference.choice import check_config
+from tiletwin.reference.base.progress import Progress
+from tiletwin.reference.kernels.choice import check_config
+from tiletwin.reference.kernels.hopper.choice import build, ranked_tilings
 from tiletwin.reference.problem import Config, Problem, matmul_problem
-from tiletwin.reference.progress import Progress
-from tiletwin.reference.wgmma_choice import build, ranked_tilings
 
 
 @dataclass(frozen=True)

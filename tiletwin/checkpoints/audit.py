@@ -11,8 +11,8 @@ from tiletwin.checkpoints.checkpoint import Checkpoint
 from tiletwin.checkpoints.container import CheckpointError, Entry
 from tiletwin.checkpoints.dialects import QuantizedEntry, read_number
 from tiletwin.checkpoints.fusion import fused_groups
-from tiletwin.reference.formats import FLOAT32
-from tiletwin.reference.quantized import Quantized
+from tiletwin.reference.base.element_types import FLOAT32
+from tiletwin.reference.scaling.quantized import Quantized
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 from tiletwin.checkpoints.container import CheckpointError, Entry, os_errors, read_header
 from tiletwin.checkpoints.dialects import group_entries
-from tiletwin.reference.formats import Array
-from tiletwin.reference.quantized import Quantized
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.scaling.quantized import Quantized
 
 INDEX_ENDING = ".safetensors.index.json"
 MAX_JSON_BYTES = 100 << 20  # as for a safetensors header

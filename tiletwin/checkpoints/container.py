@@ -16,8 +16,8 @@ from typing import BinaryIO
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from tiletwin.reference.errors import TiletwinError
-from tiletwin.reference.formats import BFLOAT16, E4M3, E5M2, E8M0, Array, DType
+from tiletwin.reference.base.element_types import BFLOAT16, E4M3, E5M2, E8M0, Array, DType
+from tiletwin.reference.base.errors import TiletwinError
 
 DTYPES: dict[str, DType] = {
     **{f"I{8 * size}": np.dtype(f"i{size}") for size in (1, 2, 4, 8)},

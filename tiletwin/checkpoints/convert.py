@@ -15,14 +15,14 @@ from tiletwin.checkpoints.checkpoint import Checkpoint
 from tiletwin.checkpoints.container import CheckpointError, Entry, Spec, Writer, writing
 from tiletwin.checkpoints.dialects import COMPRESSED_TENSORS, DEEPSEEK, MODELOPT, Dialect
 from tiletwin.checkpoints.fusion import fused_groups
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
-from tiletwin.reference.progress import Progress, Tally
-from tiletwin.reference.quantized import Quantized
-from tiletwin.reference.quantizers import quantize
-from tiletwin.reference.quantizers.recipes import tensor_scale_for
-from tiletwin.reference.quantizers.request import INPUT_TYPES
-from tiletwin.reference.quantizers.tensor import bands, finite_maximum
+from tiletwin.reference import quantize
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.progress import Progress, Tally
+from tiletwin.reference.scaling.quantize import bands, finite_maximum
+from tiletwin.reference.scaling.quantized import Quantized
+from tiletwin.reference.scaling.recipes import tensor_scale_for
+from tiletwin.reference.scaling.request import INPUT_TYPES
 
 # The recipes whose tensor scale each dialect can hold. The first of each is the default.
 _WRITABLE = {

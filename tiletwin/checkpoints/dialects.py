@@ -4,10 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tiletwin.checkpoints.container import CheckpointError, Entry, Spec
-from tiletwin.reference.block_formats import FORMATS, UINT8, BlockFormat
-from tiletwin.reference.errors import TiletwinError
-from tiletwin.reference.formats import BFLOAT16, E4M3, E8M0, FLOAT16, FLOAT32, Array, DType
-from tiletwin.reference.quantized import Quantized
+from tiletwin.reference.base.element_types import (
+    BFLOAT16,
+    E4M3,
+    E8M0,
+    FLOAT16,
+    FLOAT32,
+    Array,
+    DType,
+)
+from tiletwin.reference.base.errors import TiletwinError
+from tiletwin.reference.scaling.formats import FORMATS, UINT8, BlockFormat
+from tiletwin.reference.scaling.quantized import Quantized
 
 
 @dataclass(frozen=True, kw_only=True)

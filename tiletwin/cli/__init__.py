@@ -3,7 +3,7 @@
 import typer
 
 from tiletwin.cli import bench, check, compare, info, inspect, plan, quantize, record, tune
-from tiletwin.reference.errors import TiletwinError
+from tiletwin.reference.base.errors import TiletwinError
 
 app = typer.Typer(
     help="One matmul, three ways, the same bits.",

@@ -41,7 +41,7 @@ def bench(
 
 def _name_the_gpu() -> None:
     from tiletwin.bench.timing import require_torch
-    from tiletwin.hw.driver import current_device
+    from tiletwin.hw.runtime.driver import current_device
 
     typer.echo(f"{current_device().product}, torch {require_torch().__version__}")
 

@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 if TYPE_CHECKING:
-    from tiletwin.hw.source import Source
+    from tiletwin.hw.program.source import Source
     from tiletwin.simulator import Run
 
 _ARG_HELP = (
@@ -48,7 +48,7 @@ def check(
     from tiletwin import simulator
     from tiletwin.cli.check_launch import make_arguments, read_launch_file, read_sizes
     from tiletwin.cli.display import progress_bar
-    from tiletwin.reference.errors import InvalidValueError
+    from tiletwin.reference.base.errors import InvalidValueError
 
     source = _source(kernel, defines or [])
     options: dict[str, Any] = {"grid": 1, "args": []}
@@ -83,8 +83,8 @@ def check(
 
 
 def _source(path: Path, defines: list[str]) -> "Source":
-    from tiletwin.hw.source import read_source
-    from tiletwin.reference.errors import InvalidValueError
+    from tiletwin.hw.program.source import read_source
+    from tiletwin.reference.base.errors import InvalidValueError
 
     source = read_source(path)
     macros = []
@@ -98,8 +98,8 @@ def _source(path: Path, defines: list[str]) -> "Source":
 
 
 def _only_entry(source: "Source", gpu: str) -> str:
-    from tiletwin.reference.errors import InvalidValueError
-    from tiletwin.reference.gpus import find_gpu
+    from tiletwin.reference.base.errors import InvalidValueError
+    from tiletwin.reference.base.gpus import find_gpu
     from tiletwin.simulator.loader.linker import ptx_of
     from tiletwin.simulator.loader.names import TEMPLATE_ADVICE, entry_names
     from tiletwin.simulator.ptx.parser import parse

@@ -10,9 +10,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tiletwin.hw.program import TensorMap
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import E8M0, Array, DType, as_dtype
+from tiletwin.hw.program.launches import TensorMap
+from tiletwin.reference.base.element_types import E8M0, Array, DType, as_dtype
+from tiletwin.reference.base.errors import InvalidValueError
 
 MAX_RANDOM_ELEMENTS = 1 << 28
 

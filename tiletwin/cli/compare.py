@@ -13,7 +13,15 @@ from tiletwin import hw, reference, simulator
 from tiletwin.cli.display import duration, print_table, progress_bar
 from tiletwin.recorded import Recording, digest
 from tiletwin.recorded.problems import COMPARE, compare_operands
-from tiletwin.reference.formats import BFLOAT16, E5M2, FLOAT32, OPERAND_TYPES, Array, as_dtype, bits
+from tiletwin.reference.base.element_types import (
+    BFLOAT16,
+    E5M2,
+    FLOAT32,
+    OPERAND_TYPES,
+    Array,
+    as_dtype,
+    bits,
+)
 from tiletwin.reference.problem import Problem, matmul_problem
 
 SIMULATOR_LIMIT = 2**30  # multiply-adds, which is about a minute

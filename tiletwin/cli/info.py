@@ -7,11 +7,11 @@ import typer
 
 from tiletwin import hw
 from tiletwin.cli.display import print_table
-from tiletwin.hw.cache import cache_directory
-from tiletwin.hw.compiler import nvrtc_version
+from tiletwin.hw.compiler.cache import cache_directory
+from tiletwin.hw.compiler.nvrtc import nvrtc_version
 from tiletwin.hw.cpu.targets import host_targets
-from tiletwin.hw.driver import current_device
-from tiletwin.hw.lowering.products import require_kernels
+from tiletwin.hw.lowering.matmul import require_kernels
+from tiletwin.hw.runtime.driver import current_device
 
 _PACKAGES = ("tiletwin", "numpy", "ml_dtypes", "numba", "cuda-bindings", "nvidia-cuda-nvrtc")
 

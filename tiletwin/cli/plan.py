@@ -10,8 +10,8 @@ import typer
 from tiletwin import reference
 from tiletwin.planning import describe, placeholder
 from tiletwin.reference import Epilogue, InvalidValueError, Quantized
-from tiletwin.reference.block_formats import FORMATS
 from tiletwin.reference.problem import Problem, matmul_problem, swiglu_problem
+from tiletwin.reference.scaling.formats import FORMATS
 
 _CLASSES = ("MatmulConfig", "BlockScaledMatmulConfig", "FusedSwiGLUMatmulConfig")
 _SYNONYMS = {"BlockScaledSmem": _CLASSES[1], "SwiGLUKernelConstants": _CLASSES[2]}

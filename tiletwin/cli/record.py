@@ -9,8 +9,8 @@ def record() -> None:
     The tests hold the reference and the simulator to those in tiletwin/recorded/h100.json.
     """
     from tiletwin import hw
-    from tiletwin.hw.compiler import nvrtc_version
-    from tiletwin.hw.driver import current_device
+    from tiletwin.hw.compiler.nvrtc import nvrtc_version
+    from tiletwin.hw.runtime.driver import current_device
     from tiletwin.recorded import Recording, digest
     from tiletwin.recorded.problems import PROBLEMS
 

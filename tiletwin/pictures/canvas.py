@@ -13,8 +13,8 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MultipleLocator
 from PIL import Image
 
-from tiletwin.reference.errors import InvalidTypeError, InvalidValueError
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"

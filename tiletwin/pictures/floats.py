@@ -10,9 +10,9 @@ from matplotlib.colors import LogNorm
 from tiletwin.pictures import canvas
 from tiletwin.pictures.canvas import BLUE, DARK, GREEN, ORANGE, PALE, SKY, Picture
 from tiletwin.reference.arithmetic.explain import StepExplanation
-from tiletwin.reference.arrays import AnyArray, to_numpy
-from tiletwin.reference.errors import InvalidTypeError, InvalidValueError
-from tiletwin.reference.formats import Array, bits
+from tiletwin.reference.base.arrays import AnyArray, to_numpy
+from tiletwin.reference.base.element_types import Array, bits
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.testing.differences import ulps_apart
 
 LOST_PLACES = 10  # drawn to the right of the adder

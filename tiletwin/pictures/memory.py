@@ -7,14 +7,14 @@ from matplotlib.axes import Axes
 
 from tiletwin.pictures import canvas
 from tiletwin.pictures.canvas import COLOURS, DARK, PALE, Picture
-from tiletwin.reference.blackwell.choice import plan_for
-from tiletwin.reference.blackwell.config import Tcgen05Config
-from tiletwin.reference.blackwell.tensor_memory import COLUMNS, LANES, TensorMemoryPlan
-from tiletwin.reference.config import MatmulConfig
-from tiletwin.reference.errors import InvalidTypeError
-from tiletwin.reference.gpus import Gpu, find_gpu
-from tiletwin.reference.plans.shared_memory import Buffer, SharedMemoryPlan
-from tiletwin.reference.plans.stages import shared_memory_plan
+from tiletwin.reference.base.errors import InvalidTypeError
+from tiletwin.reference.base.gpus import Gpu, find_gpu
+from tiletwin.reference.kernels.blackwell.choice import plan_for
+from tiletwin.reference.kernels.blackwell.config import Tcgen05Config
+from tiletwin.reference.kernels.blackwell.tensor_memory import COLUMNS, LANES, TensorMemoryPlan
+from tiletwin.reference.kernels.config import MatmulConfig
+from tiletwin.reference.kernels.stages import shared_memory_plan
+from tiletwin.reference.layouts.shared_memory import Buffer, SharedMemoryPlan
 
 KIB = 1024
 LEAST_TILE_BYTES = 256  # smaller buffers are barriers and the like, and share one entry of the key

@@ -9,10 +9,10 @@ import numpy as np
 
 from tiletwin.pictures import canvas
 from tiletwin.pictures.canvas import BLUE, COLOURS, PALE, Picture
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.cpu import InnerKernelID, KernelConfig, TileStep
 from tiletwin.reference.cpu.packing import pack_panels
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.integers import round_up
 
 MAX_CALLS = 200
 MAX_ROWS_OF_CALLS = 25

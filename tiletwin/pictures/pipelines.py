@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 
 from tiletwin.pictures import canvas
 from tiletwin.pictures.canvas import COLOURS, DARK, GREY, PALE, VERMILION, Picture
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.pipeline import Schedule
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.layouts.rings import Schedule
 from tiletwin.simulator import Event, Finding, Run
 
 MAX_EVENTS = 1000  # beyond this, bars are thinner than a pixel

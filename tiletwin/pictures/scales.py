@@ -10,11 +10,11 @@ from matplotlib.colors import LogNorm
 
 from tiletwin.pictures import canvas
 from tiletwin.pictures.canvas import COLOURS, Picture
-from tiletwin.reference.arrays import AnyArray, to_numpy
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array
-from tiletwin.reference.quantized import Quantized
-from tiletwin.reference.scale_layout import TILE_BYTES, TILE_COLUMNS, TILE_ROWS, tiled_offset
+from tiletwin.reference.base.arrays import AnyArray, to_numpy
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.layouts.scale_tiles import TILE_BYTES, TILE_COLUMNS, TILE_ROWS, tiled_offset
+from tiletwin.reference.scaling.quantized import Quantized
 
 _LINE_BYTES = 16
 

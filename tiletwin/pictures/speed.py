@@ -6,7 +6,7 @@ import numpy as np
 
 from tiletwin.pictures import canvas
 from tiletwin.pictures.canvas import BLUE, COLOURS, DARK, GREY, Picture
-from tiletwin.reference.errors import InvalidValueError
+from tiletwin.reference.base.errors import InvalidValueError
 
 TERA = 1e12
 _MARKERS = "osD^vPX*"

@@ -7,7 +7,7 @@ from matplotlib import colormaps
 
 from tiletwin.pictures import canvas
 from tiletwin.pictures.canvas import COLOURS, Picture
-from tiletwin.reference.errors import InvalidValueError
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.layouts import Fragment, Layout
 from tiletwin.reference.layouts.banks import bank
 from tiletwin.reference.layouts.fragments import WARP_THREADS

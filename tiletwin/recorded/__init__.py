@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tiletwin.reference.arrays import AnyArray, to_numpy
-from tiletwin.reference.errors import InvalidValueError
+from tiletwin.reference.base.arrays import AnyArray, to_numpy
+from tiletwin.reference.base.errors import InvalidValueError
 
 FORMAT_VERSION = 1
 H100 = Path(__file__).with_name("h100.json")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tiletwin.reference import Epilogue, MatmulConfig, MatmulKernels
-from tiletwin.reference.formats import FLOAT32, Array, as_dtype
+from tiletwin.reference.base.element_types import FLOAT32, Array, as_dtype
 
 Runner = Callable[[ModuleType], Array]
 

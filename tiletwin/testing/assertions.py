@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.reference.arrays import AnyArray, to_numpy
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array, bits
-from tiletwin.reference.quantized import Quantized
+from tiletwin.reference.base.arrays import AnyArray, to_numpy
+from tiletwin.reference.base.element_types import Array, bits
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.scaling.quantized import Quantized
 from tiletwin.testing.causes import Call, explain
 from tiletwin.testing.differences import describe
 

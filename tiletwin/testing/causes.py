@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.reference.arrays import to_numpy
-from tiletwin.reference.epilogue import Epilogue
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import Array, bits, narrow
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arrays import to_numpy
+from tiletwin.reference.base.element_types import Array, bits, narrow
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.calls.closed_form import silu_times
+from tiletwin.reference.calls.summation import Summation, plan_summation
 from tiletwin.reference.problem import ORDERS, Operand, Problem, matmul_problem, swiglu_problem
-from tiletwin.reference.products import silu_times
-from tiletwin.reference.summation import Summation, plan_summation
 from tiletwin.testing.mistakes import MISTAKES
 
 _KEYWORDS = ("config", "gpu", "out_dtype", "use_fast_accum")

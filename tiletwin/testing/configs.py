@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from tiletwin.reference.arguments import as_integer, as_triple
-from tiletwin.reference.blackwell import BlockScaledMatmulConfig, FusedSwiGLUMatmulConfig
-from tiletwin.reference.choice import check_config
-from tiletwin.reference.config import MatmulConfig
-from tiletwin.reference.errors import InvalidValueError, TiletwinError
-from tiletwin.reference.formats import FP8_TYPES, OUTPUT_TYPES
-from tiletwin.reference.gpus import Gpu
+from tiletwin.reference.base.arguments import as_integer, as_triple
+from tiletwin.reference.base.element_types import FP8_TYPES, OUTPUT_TYPES
+from tiletwin.reference.base.errors import InvalidValueError, TiletwinError
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig, FusedSwiGLUMatmulConfig
+from tiletwin.reference.kernels.choice import check_config
+from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.problem import Config, Problem, matmul_problem, swiglu_problem
 from tiletwin.testing.values import hostile, hostile_quantized, names_a_format
 

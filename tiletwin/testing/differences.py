@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from tiletwin.reference.formats import Array, bits
-from tiletwin.reference.integers import round_down
+from tiletwin.reference.base.element_types import Array, bits
+from tiletwin.reference.base.integers import round_down
 
 _TILE_SIZES = (8, 16, 32, 64, 128, 256)
 _EXAMPLES = 3

@@ -9,16 +9,16 @@ from typing import TypeAlias
 import numpy as np
 
 from tiletwin.reference.arithmetic.table import INSTRUCTIONS, find_arithmetic
-from tiletwin.reference.arrays import to_numpy
-from tiletwin.reference.choice import default_config
-from tiletwin.reference.errors import TiletwinError
-from tiletwin.reference.formats import E2M1, E4M3, E8M0, FLOAT32, Array, bits
-from tiletwin.reference.gpus import GPUS
-from tiletwin.reference.integers import cdiv, round_down, round_up, spans
+from tiletwin.reference.base.arrays import to_numpy
+from tiletwin.reference.base.element_types import E2M1, E4M3, E8M0, FLOAT32, Array, bits
+from tiletwin.reference.base.errors import TiletwinError
+from tiletwin.reference.base.gpus import GPUS
+from tiletwin.reference.base.integers import cdiv, round_down, round_up, spans
+from tiletwin.reference.calls.summation import Summation, plan_summation
+from tiletwin.reference.kernels.choice import default_config
+from tiletwin.reference.layouts.scale_tiles import tile_scales, tiled_size, untile_scales
 from tiletwin.reference.problem import Operand, Problem
-from tiletwin.reference.quantized import Quantized
-from tiletwin.reference.scale_layout import tile_scales, tiled_size, untile_scales
-from tiletwin.reference.summation import Summation, plan_summation
+from tiletwin.reference.scaling.quantized import Quantized
 
 Variants: TypeAlias = Iterator[tuple[str, Summation]]
 Mistake: TypeAlias = Callable[[Problem, Operand, Operand, Summation], Variants]

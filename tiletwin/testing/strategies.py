@@ -9,14 +9,14 @@ from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
-from tiletwin.reference.arguments import as_triple, check_name
-from tiletwin.reference.block_formats import FORMATS, find_format
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import BFLOAT16, OPERAND_TYPES, Array
-from tiletwin.reference.integers import round_up
+from tiletwin.reference import quantize
+from tiletwin.reference.base.arguments import as_triple, check_name
+from tiletwin.reference.base.element_types import BFLOAT16, OPERAND_TYPES, Array
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.problem import BLOCKWISE_FORMATS
-from tiletwin.reference.quantized import Quantized
-from tiletwin.reference.quantizers import quantize
+from tiletwin.reference.scaling.formats import FORMATS, find_format
+from tiletwin.reference.scaling.quantized import Quantized
 from tiletwin.testing.configs import configs
 from tiletwin.testing.values import FAMILIES, hostile, hostile_quantized, names_a_format
 

@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 
 from tiletwin.reference.arithmetic.table import ELEMENT_TYPES
-from tiletwin.reference.block_formats import FORMATS, BlockFormat, find_format
-from tiletwin.reference.errors import InvalidValueError
-from tiletwin.reference.formats import E8M0, FLOAT32, Array, DType, as_dtype
-from tiletwin.reference.quantized import Quantized, pack_codes
+from tiletwin.reference.base.element_types import E8M0, FLOAT32, Array, DType, as_dtype
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.scaling.formats import FORMATS, BlockFormat, find_format
+from tiletwin.reference.scaling.quantized import Quantized, pack_codes
 
 FAMILIES = (
     "integers",  # sums are exact in any order, so a failure is one of indexing

@@ -5,7 +5,7 @@
 //   have TMA fill it            --ring-->  wgmma on it, and release it
 //   (run ahead into the next tile)         at the end of K, store the tile
 //
-// Every constant in capitals comes from reference/plans/wgmma.py, by way of hw/lowering/wgmma.py.
+// Every constant in capitals comes from reference/kernels/hopper/plan.py, by way of hw/lowering/hopper.py.
 #include "hopper/consumer.cuh"
 
 // Each of these defines multiply(), the consumer's loop over K.

@@ -17,10 +17,10 @@ from tiletwin.reference.arithmetic.compiled.lanes import WIDTH
 from tiletwin.reference.arithmetic.compiled.packing import pack
 from tiletwin.reference.arithmetic.definition import Operand
 from tiletwin.reference.arithmetic.table import Arithmetic
+from tiletwin.reference.base.element_types import FLOAT32, Array
+from tiletwin.reference.base.integers import spans
+from tiletwin.reference.base.progress import Tally
 from tiletwin.reference.cpu.packing import aligned_empty
-from tiletwin.reference.formats import FLOAT32, Array
-from tiletwin.reference.integers import spans
-from tiletwin.reference.progress import Tally
 
 _DEPTH = 2048  # a multiple of every instruction's depth, scale block and promotion interval
 _COLUMNS = 2048  # packed together, and read by every task

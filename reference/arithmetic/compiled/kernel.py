@@ -30,7 +30,7 @@ from tiletwin.reference.arithmetic.compiled.lanes import (
 )
 from tiletwin.reference.arithmetic.step import NO_EXPONENT
 from tiletwin.reference.arithmetic.table import RUN
-from tiletwin.reference.formats import Array
+from tiletwin.reference.base.element_types import Array
 
 SPECIAL_EXPONENT = -2 * NO_EXPONENT  # of a NaN or an infinity: still huge when times zero
 _QUICK_LOW, _QUICK_HIGH = -90, 120

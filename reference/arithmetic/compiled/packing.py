@@ -17,9 +17,9 @@ from tiletwin.reference.arithmetic.step import (
     decode_operand,
 )
 from tiletwin.reference.arithmetic.table import RUN
+from tiletwin.reference.base.element_types import FLOAT16, FLOAT32, Array, DType, bits
+from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.cpu.packing import aligned_empty
-from tiletwin.reference.formats import FLOAT16, FLOAT32, Array, DType, bits
-from tiletwin.reference.integers import cdiv, round_up
 
 # Where each k of an FP8 mma.sync goes when the low pairs come first, and the high pairs after.
 _PLACE_VIA_FLOAT16 = np.argsort(np.argsort(np.arange(32) & 2, kind="stable"))

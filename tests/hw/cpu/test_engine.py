@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.budget import examples
-from tests.cpu_problems import (
+from tests.cases.cpu import (
     BYTE_PAIRS,
     FLOAT_PAIRS,
     operands,
@@ -22,12 +22,12 @@ from tests.cpu_problems import (
 )
 from tiletwin.hw.cpu.engine import Engine
 from tiletwin.hw.cpu.targets import host_targets
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, narrow
+from tiletwin.reference.base.errors import TiletwinError
+from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.cpu import BTileGenerator, InnerKernelID, TiledMatmul
 from tiletwin.reference.cpu.config import FLOAT_TYPES, INT8, UINT8
-from tiletwin.reference.epilogue import Epilogue
-from tiletwin.reference.errors import TiletwinError
-from tiletwin.reference.formats import BFLOAT16, FLOAT16, FLOAT32, narrow
-from tiletwin.reference.integers import round_up
 from tiletwin.testing import assert_same_bits
 
 pytestmark = pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)

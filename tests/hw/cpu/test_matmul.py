@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.cpu_problems import operands, untiled_matmul
+from tests.cases.cpu import operands, untiled_matmul
 from tiletwin.hw import cpu
-from tiletwin.reference.arrays import to_numpy
-from tiletwin.reference.epilogue import Epilogue
-from tiletwin.reference.errors import TiletwinError
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arrays import to_numpy
+from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.testing import assert_same_bits
 
 A, B = operands((5, 7, 6))

@@ -7,7 +7,7 @@ import pytest
 
 from tiletwin.hw.cpu import jit
 from tiletwin.hw.cpu.microkernel import microkernel
-from tiletwin.hw.cpu.products import Product
+from tiletwin.hw.cpu.multiply_add import Product
 from tiletwin.hw.cpu.targets import TARGETS
 
 VECTOR_ON_THE_STACK = re.compile(r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm|\bq\d+.*\[sp")

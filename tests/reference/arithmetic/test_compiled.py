@@ -18,8 +18,8 @@ from tiletwin.reference.arithmetic import sums
 from tiletwin.reference.arithmetic.compiled import blocks
 from tiletwin.reference.arithmetic.definition import Operand
 from tiletwin.reference.arithmetic.instructions import chain
-from tiletwin.reference.formats import E8M0, FLOAT32, narrow
-from tiletwin.reference.progress import Tally
+from tiletwin.reference.base.element_types import E8M0, FLOAT32, narrow
+from tiletwin.reference.base.progress import Tally
 from tiletwin.testing import FAMILIES, assert_same_bits, hostile, hostile_quantized, strategies
 
 # gpu, instruction, kind, a, b, promotion interval

@@ -6,7 +6,7 @@ import pytest
 from tiletwin.reference import Evidence, TiletwinError, find_arithmetic, mma
 from tiletwin.reference.arithmetic import explain_mma
 from tiletwin.reference.arithmetic.instructions import chain
-from tiletwin.reference.formats import BFLOAT16, E2M1, E4M3, E8M0, FLOAT16, FLOAT32, bits
+from tiletwin.reference.base.element_types import BFLOAT16, E2M1, E4M3, E8M0, FLOAT16, FLOAT32, bits
 from tiletwin.testing import assert_same_bits, hostile
 
 HOPPER = {"gpu": "h100", "instruction": "wgmma"}

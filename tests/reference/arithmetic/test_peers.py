@@ -5,12 +5,20 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.arithmetic_cases import accumulator_types, hostile_tiles
+from tests.cases.arithmetic import accumulator_types, hostile_tiles
 from tiletwin import reference
 from tiletwin.reference.arithmetic.table import ELEMENT_TYPES
-from tiletwin.reference.arrays import like
-from tiletwin.reference.formats import E2M1, E2M3, E3M2, FLOAT16, FP8_TYPES, PTX_NAMES, bits
-from tiletwin.reference.quantized import pack_nibbles
+from tiletwin.reference.base.arrays import like
+from tiletwin.reference.base.element_types import (
+    E2M1,
+    E2M3,
+    E3M2,
+    FLOAT16,
+    FP8_TYPES,
+    PTX_NAMES,
+    bits,
+)
+from tiletwin.reference.scaling.quantized import pack_nibbles
 from tiletwin.testing import FAMILIES, assert_same_bits, hostile_quantized
 
 pytestmark = pytest.mark.peers

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tiletwin import reference
-from tiletwin.reference.formats import as_dtype
+from tiletwin.reference.base.element_types import as_dtype
 from tiletwin.testing import assert_same_bits
 
 DATA = Path(__file__).parents[2] / "data"

@@ -1,7 +1,7 @@
 import pytest
 
+from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.cpu import InnerKernelID, KernelConfig
-from tiletwin.reference.errors import TiletwinError
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.cpu_problems import operands
+from tests.cases.cpu import operands
+from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.cpu import BTileGenerator, GemmShape, InnerKernelID, KernelConfig
 from tiletwin.reference.cpu.config import INT8
-from tiletwin.reference.errors import TiletwinError
 from tiletwin.testing import assert_same_bits
 
 CONFIG = KernelConfig(kernel_rows=2, kernel_cols=4, simd_size=4)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.budget import examples
-from tests.cpu_problems import (
+from tests.cases.cpu import (
     BYTE_PAIRS,
     FLOAT_PAIRS,
     operands,
@@ -14,6 +14,8 @@ from tests.cpu_problems import (
     shapes,
     untiled_matmul,
 )
+from tiletwin.reference.base.element_types import BFLOAT16
+from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.cpu import (
     BTileGenerator,
     GemmShape,
@@ -24,8 +26,6 @@ from tiletwin.reference.cpu import (
     VnniKernel,
 )
 from tiletwin.reference.cpu.config import INT8, UINT8
-from tiletwin.reference.errors import TiletwinError
-from tiletwin.reference.formats import BFLOAT16
 from tiletwin.testing import assert_same_bits
 
 AVX2, AVX512 = KernelConfig.for_target("avx2"), KernelConfig.for_target("avx512")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiletwin.reference.errors import InvalidValueError
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.layouts import Layout, Wavefronts, bank, ldmatrix_wavefronts, wavefronts
 
 LANES = np.arange(32)

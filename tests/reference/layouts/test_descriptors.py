@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiletwin.reference.errors import InvalidValueError
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.layouts import Layout, MatrixDescriptor, descriptor_for, operand_tile
 from tiletwin.reference.layouts.swizzle import SWIZZLES
 

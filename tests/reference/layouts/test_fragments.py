@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tiletwin.reference import layouts
-from tiletwin.reference.errors import InvalidValueError
+from tiletwin.reference.base.errors import InvalidValueError
 
 FRAGMENTS = [
     *(layouts.ldmatrix_fragment(count, trans) for count in (1, 2, 4) for trans in (False, True)),

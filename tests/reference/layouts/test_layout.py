@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiletwin.reference.errors import InvalidValueError
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.layouts import Layout, cut_tile, operand_tile, swizzle, swizzle_period
 from tiletwin.reference.layouts.swizzle import SWIZZLES
 

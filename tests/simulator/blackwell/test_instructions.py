@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.simulator.blackwell.snippets import cells_after, run_snippet, shared_tiles
-from tiletwin.reference.blackwell.descriptors import INT8, INT32, InstructionDescriptor
-from tiletwin.reference.formats import E2M1, E4M3, E8M0, FLOAT16, FLOAT32
+from tiletwin.reference.base.element_types import E2M1, E4M3, E8M0, FLOAT16, FLOAT32
+from tiletwin.reference.kernels.blackwell.descriptors import INT8, INT32, InstructionDescriptor
 from tiletwin.simulator.ptx.syntax import PtxError
 
 NUMBERED = np.arange(128)[:, None].astype(np.uint32) * 100 + np.arange(32, dtype=np.uint32)

@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
-from tests.blackwell_cases import make_case
+from tests.cases.blackwell import make_case
 from tests.simulator.mutation import findings_without, mutants_of
 from tiletwin import simulator
-from tiletwin.reference.blackwell import FusedSwiGLUMatmulConfig
+from tiletwin.reference.kernels.blackwell import FusedSwiGLUMatmulConfig
 
 # One variant that has every pipeline, with rings so short that each of them goes round.
 CONFIG = FusedSwiGLUMatmulConfig(

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.blackwell_cases import B200, LONE, VARIANTS, cases, make_case, make_operand
-from tests.blackwell_strategies import matmul_configs, swiglu_configs
 from tests.budget import examples
+from tests.cases.blackwell import B200, LONE, VARIANTS, cases, make_case, make_operand
+from tests.cases.blackwell_configs import matmul_configs, swiglu_configs
 from tiletwin import reference, simulator
-from tiletwin.reference.blackwell import BlockScaledMatmulConfig
-from tiletwin.reference.formats import BFLOAT16, E2M1, E4M3, FLOAT16
+from tiletwin.reference.base.element_types import BFLOAT16, E2M1, E4M3, FLOAT16
+from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig
 from tiletwin.testing import assert_same_bits
 
 SEEDS = st.integers(0, 2**16)

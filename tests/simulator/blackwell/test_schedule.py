@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.blackwell_cases import LONE, VARIANTS, make_case, simulate
 from tests.budget import examples
+from tests.cases.blackwell import LONE, VARIANTS, make_case, simulate
 from tiletwin import simulator
-from tiletwin.hw.source import KERNELS
-from tiletwin.reference.blackwell import BlockScaledMatmulConfig
-from tiletwin.reference.blackwell.choice import plan_for
-from tiletwin.reference.blackwell.tile_order import tile_of
+from tiletwin.hw.program.source import KERNELS
+from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig
+from tiletwin.reference.kernels.blackwell.choice import plan_for
+from tiletwin.reference.kernels.blackwell.tile_order import tile_of
 from tiletwin.reference.layouts.tiles import cut_tile
 from tiletwin.simulator import call
 from tiletwin.simulator.checks.accesses import cta_name

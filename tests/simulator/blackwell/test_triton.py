@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.blackwell_cases import make_operand
+from tests.cases.blackwell import make_operand
 from tiletwin import hw, reference, simulator
-from tiletwin.reference.formats import BFLOAT16, E2M1, E4M3, E5M2, FLOAT16, FLOAT32
-from tiletwin.reference.scale_layout import tile_scales
+from tiletwin.reference.base.element_types import BFLOAT16, E2M1, E4M3, E5M2, FLOAT16, FLOAT32
+from tiletwin.reference.layouts.scale_tiles import tile_scales
 from tiletwin.testing import assert_same_bits
 
 pytestmark = pytest.mark.peers

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tiletwin import simulator
-from tiletwin.hw.source import KERNELS, Source
+from tiletwin.hw.program.source import KERNELS, Source
 
 _HEADERS = tuple(
     (name, (KERNELS / name).read_text(encoding="utf-8"))

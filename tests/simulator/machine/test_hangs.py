@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.simulator.machine.kernels import clean, quotes, run, verdicts
-from tiletwin.reference.gpus import GPUS
+from tiletwin.reference.base.gpus import GPUS
 
 GRID_BARRIER = """k(int* count) {
   if (tid == 0) {

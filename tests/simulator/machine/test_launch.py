@@ -9,7 +9,7 @@ import pytest
 from tests.simulator.machine.kernels import clean, run
 from tiletwin import hw, simulator
 from tiletwin.reference import TiletwinError
-from tiletwin.reference.plans.shared_memory import Buffer
+from tiletwin.reference.layouts.shared_memory import Buffer
 
 ADD = "k(float* x, int n) { if (tid < n) x[tid] += 1; }"
 X, N = np.zeros(32, np.float32), np.int32(32)

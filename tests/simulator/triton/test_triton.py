@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tiletwin import hw, reference, simulator
-from tiletwin.reference.formats import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32
-from tiletwin.reference.integers import cdiv
+from tiletwin.reference.base.element_types import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32
+from tiletwin.reference.base.integers import cdiv
 from tiletwin.testing import assert_same_bits
 
 pytestmark = pytest.mark.peers

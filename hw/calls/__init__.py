@@ -1,0 +1,1 @@
+"""The public functions: each lowers its call to a program, and runs that on the GPU."""

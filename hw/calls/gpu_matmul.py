@@ -1,0 +1,123 @@
+"""`matmul` and `swiglu` on the GPU."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from tiletwin.hw.calls.unconfirmed import warn_unconfirmed
+from tiletwin.hw.lowering.matmul import check_out, lower_product, require_kernels
+from tiletwin.hw.lowering.operands import name_arrays
+from tiletwin.hw.program.launches import Program, Scalar, View
+from tiletwin.hw.runtime.out import assign, can_write_directly
+from tiletwin.hw.runtime.programs import run
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arrays import AnyArray, dtype_of
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.problem import Config, Operand, Problem, matmul_problem, swiglu_problem
+from tiletwin.reference.scaling.quantized import Quantized
+
+
+def matmul(
+    a: Operand,
+    b: Operand,
+    config: Config = None,
+    *,
+    transpose_b: bool | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool | None = None,
+    epilogue: Epilogue | None = None,
+    out: AnyArray | None = None,
+    stream: Any = None,
+) -> AnyArray:
+    """Multiply on the GPU, with the bits of `reference.matmul` for that GPU.
+
+    Host arrays are copied in and out. torch and CuPy arrays on a GPU are used in place, and the
+    call returns once the work is queued on `stream`, by default the library's current one.
+    `out` may be any view of the right shape and type, and nothing outside it is written.
+    """
+
+    def describe(gpu: Gpu) -> Problem:
+        return matmul_problem(
+            a,
+            b,
+            config,
+            gpu=gpu,
+            transpose_b=transpose_b,
+            out_dtype=out_dtype,
+            use_fast_accum=use_fast_accum,
+            epilogue=epilogue,
+        )
+
+    options = (config, transpose_b, out_dtype, use_fast_accum, None)
+    return _product(describe, options, a, b, epilogue, out, stream)
+
+
+def swiglu(
+    x: Operand,
+    w: Operand,
+    bias: AnyArray | None = None,
+    config: Config = None,
+    *,
+    order: str | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool | None = None,
+    out: AnyArray | None = None,
+    stream: Any = None,
+) -> AnyArray:
+    """Compute silu(gate) · up in the matmul's epilogue, with the bits of `reference.swiglu`.
+
+    `w` is [2H, K], and `order` must say how its rows are arranged. The rest is as for `matmul`.
+    """
+
+    def describe(gpu: Gpu) -> Problem:
+        return swiglu_problem(
+            x,
+            w,
+            bias,
+            config,
+            gpu=gpu,
+            order=order,
+            out_dtype=out_dtype,
+            use_fast_accum=use_fast_accum,
+        )
+
+    options = (config, "swiglu", out_dtype, use_fast_accum, order)
+    epilogue = None if bias is None else Epilogue(bias=bias)
+    return _product(describe, options, x, w, epilogue, out, stream)
+
+
+def _product(
+    describe: Callable[[Gpu], Problem],
+    options: Hashable,
+    a: Operand,
+    b: Operand,
+    epilogue: Epilogue | None,
+    out: AnyArray | None,
+    stream: Any,
+) -> AnyArray:
+    named = name_arrays(a, b, epilogue)
+    out_kind = None
+    if out is not None:
+        if can_write_directly(out, named):
+            named["out"] = out
+        out_kind = (tuple(out.shape), out.dtype)
+
+    def lower(gpu: Gpu, views: Mapping[str, View | Scalar]) -> Program:
+        problem = describe(require_kernels(gpu))
+        if problem.instruction == "tcgen05":
+            warn_unconfirmed()
+        if out is not None:
+            check_out(problem, View.dense("out", dtype_of(out, "out"), tuple(out.shape)))
+        return lower_product(problem, a, b, epilogue, views)
+
+    steps = None if epilogue is None else (type(epilogue), getattr(epilogue, "relu", None))
+    key: tuple[Any, ...] = (options, _kind(a), _kind(b), steps, out_kind)
+    results = run(key, named, lower, stream)
+    if out is None:
+        return results["out"]
+    if "out" in results:
+        assign(out, results["out"], stream)
+    return out
+
+
+def _kind(x: Operand) -> Hashable:
+    return (x.format, x.shape, x.tensor_scale_divides) if isinstance(x, Quantized) else None

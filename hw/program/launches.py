@@ -1,0 +1,173 @@
+"""A call as plain data: what to compile, how to launch it, and on which bytes.
+
+A program names its arrays and holds no pointer. The driver binds the names to GPU memory and the
+simulator binds them to numpy arrays, so both run the very same launches.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from tiletwin.hw.program.source import Source
+from tiletwin.reference.base.arrays import AnyArray
+from tiletwin.reference.base.element_types import Array, DType
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.integers import round_up
+from tiletwin.reference.layouts.shared_memory import Buffer
+
+Dim3: TypeAlias = tuple[int, int, int]
+
+VECTOR_BYTES = 16  # the unit of TMA, of cp.async and of the widest load
+
+
+@dataclass(frozen=True)
+class View:
+    """A strided window on one of a call's named arrays. A kernel receives its address."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    offset: int = 0  # bytes from the named array's first element
+    misalignment: int = 0  # the named array's address, modulo 16
+
+    @classmethod
+    def dense(cls, name: str, dtype: DType, shape: tuple[int, ...]) -> "View":
+        strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+        return cls(name, dtype, shape, tuple(strides))
+
+    @classmethod
+    def of(cls, name: str, array: Array) -> "View":
+        misalignment = array.ctypes.data % VECTOR_BYTES
+        return cls(name, array.dtype, array.shape, array.strides, 0, misalignment)
+
+    @property
+    def span(self) -> range:
+        """The offsets between which the window's bytes lie."""
+        reach = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        low = self.offset + sum(step for step in reach if step < 0)
+        return range(low, low + sum(map(abs, reach)) + self.dtype.itemsize)
+
+    @property
+    def T(self) -> "View":
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether rows are contiguous and start on 16 bytes, as TMA and cp.async demand."""
+        *outer, inner = self.strides
+        return (
+            inner == self.dtype.itemsize
+            and (self.misalignment + self.offset) % VECTOR_BYTES == 0
+            and all(stride > 0 and stride % VECTOR_BYTES == 0 for stride in outer)
+        )
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether the leading axes can be walked with one stride, as the rows of a matrix."""
+        axes = [axis for axis in zip(self.shape[:-1], self.strides, strict=False) if axis[0] != 1]
+        steps = itertools.pairwise(axes)
+        return 0 in self.shape or all(outer == size * inner for (_, outer), (size, inner) in steps)
+
+    def as_matrix(self) -> "View":
+        """Flatten the leading axes. An axis of size 1 gets the stride that suits TMA."""
+        *leading, columns = self.shape or (1,)
+        size, rows = self.dtype.itemsize, math.prod(leading)
+        inner = self.strides[-1] if columns != 1 else size
+        strides = [stride for n, stride in zip(leading, self.strides, strict=False) if n != 1]
+        outer = strides[-1] if strides else round_up(max(columns, 1) * size, VECTOR_BYTES)
+        return replace(self, shape=(rows, columns), strides=(outer, inner))
+
+    def with_padding(self) -> "View":
+        """Take in the bytes between rows, which in a scratch array a kernel may write too."""
+        return replace(self, shape=(*self.shape[:-1], self.strides[-2] // self.dtype.itemsize))
+
+    def stride(self, axis: int) -> np.int64:
+        """An axis's stride in elements, as a kernel argument."""
+        return np.int64(self.strides[axis] // self.dtype.itemsize)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A float32 argument that may change from call to call with no new program."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class TensorMap:
+    """A kernel argument that describes `array` to TMA, as a `CUtensorMap` does.
+
+    `box` is the tile that one copy moves, in the array's axis order. `swizzle` is 0, 32, 64 or 128
+    bytes. With `fp4_padded`, `array` is uint8 with two FP4 values a byte, the box's last size is 64
+    (bytes), and every 8 bytes land in 16 of shared memory; the kernel's coordinates count values.
+    """
+
+    array: AnyArray | View
+    box: tuple[int, ...]
+    swizzle: int = 0
+    fp4_padded: bool = False
+
+
+# A tuple is a C struct passed by value, each member on its natural alignment.
+Argument: TypeAlias = "View | TensorMap | Scalar | np.generic | tuple[Argument, ...] | None"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """One kernel launch."""
+
+    source: Source
+    entry: str
+    grid: Dim3
+    block: Dim3
+    args: tuple[Argument, ...]
+    shared_bytes: int = 0
+    cluster: Dim3 | None = None
+    overlaps_previous: bool = False  # programmatic dependent launch
+    buffers: tuple[Buffer, ...] = ()  # names for dynamic shared memory, which findings quote
+
+    @property
+    def array_names(self) -> list[str]:
+        """The named arrays that this launch can reach."""
+        return list(dict.fromkeys(view.name for view in _views(self.args)))
+
+
+def _views(argument: Argument) -> Iterator[View]:
+    if isinstance(argument, tuple):
+        for member in argument:
+            yield from _views(member)
+    elif isinstance(argument, TensorMap):
+        yield argument.array
+    elif isinstance(argument, View):
+        yield argument
+
+
+@dataclass
+class Program:
+    """The launches of one call, in stream order, and the scratch arrays that pass between them."""
+
+    launches: list[Launch] = field(default_factory=list)
+    scratch_bytes: dict[str, int] = field(default_factory=dict)
+    outputs: dict[str, View] = field(default_factory=dict)
+
+    def output(self, name: str, dtype: DType, shape: tuple[int, ...]) -> View:
+        """Ask for a new dense array, which the call returns under `name`."""
+        self.outputs[name] = View.dense(name, dtype, shape)
+        return self.outputs[name]
+
+    def scratch(self, purpose: str, dtype: DType, shape: tuple[int, ...]) -> View:
+        """Reserve an uninitialised array whose rows start on 16 bytes."""
+        name = f"scratch {len(self.scratch_bytes)}: {purpose}"
+        pitch = round_up(max(shape[-1], 1), VECTOR_BYTES // dtype.itemsize)
+        self.scratch_bytes[name] = math.prod(shape[:-1]) * pitch * dtype.itemsize
+        return replace(View.dense(name, dtype, (*shape[:-1], pitch)), shape=shape)
+
+
+# Checks a call and lowers it, given the GPU and a view or scalar for each of the call's names.
+# The leading axes of every view merge (`View.is_matrix`).
+Lower: TypeAlias = Callable[[Gpu, Mapping[str, View | Scalar]], Program]

@@ -1,0 +1,53 @@
+"""The rules of a config for the wgmma kernel."""
+
+from typing import TYPE_CHECKING
+
+from tiletwin.reference.kernels.hopper.plan import ROW_BYTES, WGMMA_M, accumulator_budget
+from tiletwin.reference.kernels.rules import require, require_axis, require_one_of
+
+if TYPE_CHECKING:
+    from tiletwin.reference.kernels.config import MatmulConfig
+
+
+def check_wgmma(config: "MatmulConfig") -> None:
+    """Refuse what the kernel cannot be built for."""
+    block, mma, cluster = config.block_tile_shape, config.mma_shape, config.cluster_shape
+    size, consumers = config.a_type.itemsize, config.num_consumer
+    require_axis("mma_shape", mma, 1, range(8, 257, 8), "wgmma's N is a multiple of 8 up to 256")
+    require_axis("mma_shape", mma, 2, [32 // size], f"wgmma is 32 bytes of {config.a_type} deep")
+    require_one_of("num_consumer", consumers, (1, 2, 3), "there are 1 to 3 consumer warpgroups")
+
+    if consumers == 3:  # the assembler fits each instruction into the registers at launch
+        rule = "with 3 consumers a thread starts with 128 registers, which holds an N of 192"
+        require_axis("mma_shape", mma, 1, range(8, 193, 8), rule)
+
+    rows = WGMMA_M * consumers
+    rule = f"BM is at most 256, and {consumers} consumers each take whole blocks of {WGMMA_M} rows"
+    require_axis("block_tile_shape", block, 0, range(rows, 257, rows), rule)
+    require_axis("block_tile_shape", block, 1, [mma[1]], f"BN is the N of mma_shape {mma}")
+    rule = f"BK is one swizzled row of {ROW_BYTES} bytes"
+    require_axis("block_tile_shape", block, 2, [ROW_BYTES // size], rule)
+    budget = accumulator_budget(consumers)
+    rule = f"a consumer's thread has room for {budget} accumulators"
+    heights = [bm for bm in range(rows, 257, rows) if bm // rows * block[1] // 2 <= budget]
+    require_axis("block_tile_shape", block, 0, heights, rule)
+    if (warp := config.warp_tile_shape) is not None:
+        share = (block[0] // consumers, *block[1:])
+        rule = "with wgmma it is one consumer's share of the block, or else None"
+        require(warp == share, "warp_tile_shape", warp, rule, share)
+
+    require_one_of("k_group_size", config.k_group_size, (1, 2, 4), "a stage holds 1, 2 or 4 tiles")
+    if config.num_k_partitions > 1:
+        rule = "num_k_partitions cuts K at single tiles"
+        require_one_of("k_group_size", config.k_group_size, [1], rule)
+    rule = "only the mma.sync kernel splits K between warps"
+    require_one_of("num_warp_k_partitions", config.num_warp_k_partitions, [1], rule)
+    require_axis("cluster_shape", cluster, 2, [1], "clusters span M and N only")
+    require_axis("cluster_shape", cluster, 0, (1, 2, 4), "a cluster is 1, 2 or 4 CTAs each way")
+    widths = [width for width in (1, 2, 4) if width * cluster[0] <= 8]
+    rule = "a cluster is 1, 2 or 4 CTAs each way, and 8 in all"
+    require_axis("cluster_shape", cluster, 1, widths, rule)
+    if config.partitioned_multicast:
+        rule = f"partitioned_multicast cuts the {block[1]} rows of B into groups of 8"
+        heights = [height for height in (1, 2, 4) if block[1] % (8 * height) == 0]
+        require_axis("cluster_shape", cluster, 0, heights, rule)

@@ -1,1 +1,0 @@
-"""Each kernel's numbers, worked out once: offsets, stages, arrival counts and threads."""

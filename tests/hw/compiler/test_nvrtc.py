@@ -1,0 +1,102 @@
+"""NVRTC with no GPU, and the disk cache in front of it."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tiletwin import hw
+from tiletwin.hw.compiler import nvrtc as compiler
+from tiletwin.hw.compiler.cache import cached
+from tiletwin.hw.program.source import MAX_SOURCE_BYTES, read_source
+from tiletwin.reference import InvalidValueError
+
+TEXT = 'extern "C" __global__ void fill(int* x) { *x = VALUE; }\n'
+SOURCE = replace(read_source(TEXT), defines=(("VALUE", "12345"),))
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILETWIN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The sources that reach NVRTC."""
+    seen, run = [], compiler._run_nvrtc
+    monkeypatch.setattr(compiler, "_run_nvrtc", lambda *args: seen.append(args[0]) or run(*args))
+    return seen
+
+
+def ptx(source=SOURCE, arch="sm_90a"):
+    return compiler.compile_ptx.__wrapped__(source, arch)  # past the cache in memory
+
+
+def test_the_simulator_runs_the_ptx_that_is_assembled():
+    binary = compiler.assemble.__wrapped__(SOURCE, "sm_90a")
+    assert binary.ptx == ptx()
+    assert binary.cubin.startswith(b"\x7fELF")
+    assert binary.registers > 0
+
+
+def test_the_key_is_the_source_the_options_and_the_version(compiles, monkeypatch):
+    assert "12345" in ptx()
+    ptx()
+    assert len(compiles) == 1
+    assert "777" in ptx(replace(SOURCE, defines=(("VALUE", "777"),)))
+    assert "sm_80" in ptx(arch="sm_80")
+    monkeypatch.setattr(compiler, "nvrtc_version", lambda: (99, 0))
+    ptx()
+    assert len(compiles) == 4
+
+
+def test_editing_an_included_header_compiles_again(tmp_path):
+    (tmp_path / "kernel.cu").write_text('#include "value.cuh"\n' + TEXT)
+    for value in ("4321", "8765"):
+        (tmp_path / "value.cuh").write_text(f"#define VALUE {value}\n")
+        assert value in ptx(read_source(tmp_path / "kernel.cu"))
+
+
+def test_no_damage_to_an_entry_gives_a_wrong_result(cache):
+    files = {"ptx": b"abc" * 20, "log": b""}
+    cached("key", lambda: files)
+    (entry,) = cache.rglob("*.zip")
+    good = entry.read_bytes()
+    for index in range(len(good)):
+        for damaged in (good[:index], good[:index] + bytes([good[index] ^ 1]) + good[index + 1 :]):
+            entry.write_bytes(damaged)
+            assert cached("key", lambda: files) == files
+    assert cached("key", dict) == files  # the entry is whole again
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(cache):
+    cache.write_text("a file, where a folder should be")
+    assert "12345" in ptx()
+
+
+def test_processes_can_race_for_one_entry(cache):
+    program = """
+from tiletwin.hw.compiler.cache import cached
+for key in range(30):
+    files = {"data": bytes([key]) * 100_000}
+    assert cached(key, lambda: files) == files
+"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    racers = [subprocess.Popen([sys.executable, "-c", program], env=environment) for _ in range(3)]
+    assert [racer.wait() for racer in racers] == [0, 0, 0]
+    assert [path.suffix for path in cache.glob("*/*")] == [".zip"] * 30
+
+
+def test_a_compile_error_quotes_its_line():
+    with pytest.raises(hw.CompileError, match=r"kernel.cu\(2\): error.*VALUE"):
+        ptx(read_source("\n" + TEXT))
+
+
+def test_a_missing_or_huge_source_is_refused(tmp_path):
+    with pytest.raises(InvalidValueError, match=r"cannot read .*absent.cu"):
+        read_source(tmp_path / "absent.cu")
+    with pytest.raises(InvalidValueError, match=f"the limit is {MAX_SOURCE_BYTES}"):
+        read_source("{" * (MAX_SOURCE_BYTES + 1))
