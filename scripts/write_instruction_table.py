@@ -10,7 +10,7 @@ from tiletwin.simulator import alu
 from tiletwin.simulator.alu.decoding import semantics_of
 from tiletwin.simulator.alu.forms import SYNTAXES, spellings
 from tiletwin.simulator.instructions.control import BUILTINS
-from tiletwin.simulator.loader.decoder import HANDLERS
+from tiletwin.simulator.instructions.decoder import HANDLERS
 
 PAGE = Path(__file__).parents[1] / "docs" / "instructions.md"
 

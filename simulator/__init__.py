@@ -1,12 +1,12 @@
 """What does the kernel do, step by step? A numpy machine that executes PTX with no GPU."""
 
-from tiletwin.simulator.findings import Finding, KernelError, SourceLine
-from tiletwin.simulator.launching import launch
+from tiletwin.simulator.calls.checked_matmul import matmul, swiglu
+from tiletwin.simulator.calls.checked_quantize import quantize
+from tiletwin.simulator.calls.launch import launch
+from tiletwin.simulator.calls.run import BarrierState, Run, Stop
+from tiletwin.simulator.core.findings import Finding, KernelError, SourceLine
+from tiletwin.simulator.core.timeline import Event
 from tiletwin.simulator.machine.global_memory import Uninitialized
-from tiletwin.simulator.machine.timeline import Event
-from tiletwin.simulator.products import matmul, swiglu
-from tiletwin.simulator.quantizing import quantize
-from tiletwin.simulator.run import BarrierState, Run, Stop
 
 __all__ = [
     "BarrierState",

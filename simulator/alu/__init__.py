@@ -11,18 +11,15 @@ from tiletwin.simulator.alu import (  # noqa: F401  (each one enters its forms i
     integers,
     logic,
 )
-from tiletwin.simulator.alu.decoding import CARRY, Operation, Slot, constant_bits, decode, lanewise
+from tiletwin.simulator.alu.decoding import constant_bits, decode, lanewise
 from tiletwin.simulator.alu.forms import SYNTAXES, opcodes_of, storage
 from tiletwin.simulator.alu.fusion import FUSABLE, fusable
 
 OPCODES = frozenset(opcode for syntax in SYNTAXES for opcode in opcodes_of(syntax))
 
 __all__ = [
-    "CARRY",
     "FUSABLE",
     "OPCODES",
-    "Operation",
-    "Slot",
     "constant_bits",
     "decode",
     "fusable",

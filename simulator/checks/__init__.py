@@ -1,1 +1,1 @@
-"""What can go wrong, and how to say it. Read `clocks` first: it defines happens-before."""
+"""What can go wrong, and how to say it. A check sees the machine through `core.views`."""

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, DType
-from tiletwin.simulator.findings import Findings
-from tiletwin.simulator.loader.kernel import Kernel
+from tiletwin.simulator.core.findings import Findings
+from tiletwin.simulator.core.kernel import Kernel
 
 _FLOATS: dict[str, DType] = {
     "double": np.dtype(np.float64),

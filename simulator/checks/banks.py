@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,13 +15,10 @@ from tiletwin.reference.layouts.banks import (
 )
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES
-from tiletwin.simulator.checks.accesses import Access
-from tiletwin.simulator.findings import SourceLine
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of, numbered
-
-if TYPE_CHECKING:
-    from tiletwin.simulator.machine.scheduler import Machine
-    from tiletwin.simulator.machine.shared_memory import SharedMemory
+from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.findings import SourceLine
+from tiletwin.simulator.core.lanes import Lanes, lanes_of, numbered
+from tiletwin.simulator.core.views import MachineView, MemoryView
 
 
 @dataclass
@@ -35,7 +31,7 @@ class _Tally:
 
 
 class BankTallies:
-    def __init__(self, machine: "Machine") -> None:
+    def __init__(self, machine: MachineView) -> None:
         self._machine = machine
         self.lines: dict[SourceLine, _Tally] = {}
 
@@ -55,7 +51,7 @@ class BankTallies:
 
 
 def count_wavefronts(
-    memory: "SharedMemory", offsets: Array, size: int, access: Access, *, store: bool
+    memory: MemoryView, offsets: Array, size: int, access: Access, *, store: bool
 ) -> None:
     assert access.lanes is not None
     size = min(size, CHUNK_BYTES)

@@ -1,20 +1,17 @@
 """Say who waits for what, once nothing can run."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-from tiletwin.simulator.findings import Related, SourceLine
-from tiletwin.simulator.machine.lanes import lanes_of, numbered
-from tiletwin.simulator.machine.waits import Obstacle
-
-if TYPE_CHECKING:
-    from tiletwin.simulator.machine.scheduler import Machine
-    from tiletwin.simulator.machine.warp import Path, Warp
+from tiletwin.simulator.core.findings import Related, SourceLine
+from tiletwin.simulator.core.lanes import lanes_of, numbered
+from tiletwin.simulator.core.paths import Path
+from tiletwin.simulator.core.views import MachineView, WarpView
+from tiletwin.simulator.core.waits import Obstacle
 
 
-def report_deadlock(machine: "Machine") -> None:
+def report_deadlock(machine: MachineView) -> None:
     """Make a finding for each line at which warps are stuck, the likeliest cause first."""
-    stuck: dict[SourceLine, list[tuple[Warp, Path]]] = {}
+    stuck: dict[SourceLine, list[tuple[WarpView, Path]]] = {}
     for warp in machine.warps:
         for path in warp.paths:
             where = warp.step_of(path).where
@@ -48,16 +45,16 @@ def report_deadlock(machine: "Machine") -> None:
         )
 
 
-def name_warps(warps: Iterable["Warp"]) -> str:
+def name_warps(warps: Iterable[WarpView]) -> str:
     by_cta: dict[str, list[int]] = {}
     for warp in warps:
         by_cta.setdefault(str(warp.cta), []).append(warp.index)
     return " and ".join(f"{numbered('warp', indices)} of {cta}" for cta, indices in by_cta.items())
 
 
-def whereabouts(warps: Iterable["Warp"], besides: SourceLine) -> list[Related]:
+def whereabouts(warps: Iterable[WarpView], besides: SourceLine) -> list[Related]:
     """Quote where each of the warps that could have helped is stuck, or where it exited."""
-    places: dict[tuple[str, SourceLine], list[Warp]] = {}
+    places: dict[tuple[str, SourceLine], list[WarpView]] = {}
     for warp in warps:
         for path in warp.paths or [warp.path]:
             state = "stuck" if warp.live else "exited"
@@ -69,11 +66,11 @@ def whereabouts(warps: Iterable["Warp"], besides: SourceLine) -> list[Related]:
     ]
 
 
-def _subject(path: "Path") -> object:
+def _subject(path: Path) -> object:
     return path.wait.signal if path.wait else None
 
 
-def _obstacle(warp: "Warp", path: "Path") -> Obstacle:
+def _obstacle(warp: WarpView, path: Path) -> Obstacle:
     if path.wait is not None:
         return path.wait.explain()
     step = warp.step_of(path)

@@ -1,14 +1,10 @@
 """A programmatic dependent launch starts while the kernel before it may still be running."""
 
-from typing import TYPE_CHECKING
-
-from tiletwin.simulator.checks.accesses import Access
-
-if TYPE_CHECKING:
-    from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.views import WarpView
 
 
-def previous_kernel_agent(warp: "Warp") -> int:
+def previous_kernel_agent(warp: WarpView) -> int:
     return warp.cta.cluster.agent("previous kernel")
 
 

@@ -4,22 +4,17 @@ Gather the registers that its exits depend on. If the loop only does arithmetic 
 of those instructions would write what its register already holds, then no exit will ever open.
 """
 
-from typing import TYPE_CHECKING
-
-from tiletwin.simulator.findings import SourceLine, Trap
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of, lanes_where
-
-if TYPE_CHECKING:
-    from tiletwin.simulator.loader.kernel import Step
-    from tiletwin.simulator.machine.cta import Cta
-    from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.core.findings import SourceLine, Trap
+from tiletwin.simulator.core.kernel import Step
+from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
+from tiletwin.simulator.core.views import CtaView, WarpView
 
 _LEAVES = ("exit", "ret", "trap")
 _JUMPS = ("bra", "brx", *_LEAVES)
 _HIDDEN_WRITERS = ("wgmma", "tcgen05")  # their results arrive at a later wait
 
 
-def find_endless_loop(cta: "Cta") -> tuple[Trap, SourceLine] | None:
+def find_endless_loop(cta: CtaView) -> tuple[Trap, SourceLine] | None:
     """The error and its line, if some thread of the CTA is sure never to leave its loop."""
     kernel = cta.machine.kernel
     loops: dict[tuple[int, int], _Loop] = {}
@@ -35,7 +30,7 @@ def find_endless_loop(cta: "Cta") -> tuple[Trap, SourceLine] | None:
     return None
 
 
-def only_its_value_ends_the_loop(warp: "Warp", lanes: Lanes) -> bool:
+def only_its_value_ends_the_loop(warp: WarpView, lanes: Lanes) -> bool:
     """Whether `lanes` stay in their loop for as long as the read in hand finds the same value."""
     kernel, read = warp.machine.kernel, warp.step_of(warp.path)
     return any(
@@ -48,7 +43,7 @@ class _Loop:
     """The steps whose ranks run from `first` to `last`. The `steady` one repeats its result."""
 
     def __init__(
-        self, steps: list["Step"], first: int, last: int, steady: "Step | None" = None
+        self, steps: list[Step], first: int, last: int, steady: Step | None = None
     ) -> None:
         body = {pc: step for pc, step in enumerate(steps) if first <= step.rank <= last}
         self.exits: list[tuple[Step, bool]] = []  # with whether it leaves by running, or by not
@@ -74,7 +69,7 @@ class _Loop:
             and all(step.operands is not None for step in self.updates)
         )
 
-    def trapped(self, warp: "Warp", lanes: Lanes) -> int:
+    def trapped(self, warp: WarpView, lanes: Lanes) -> int:
         """The bits of the lanes that can never leave."""
         if not self.is_plain:
             return 0
@@ -92,7 +87,7 @@ class _Loop:
                 warp.registers[slot] = before[slot]
         return bits
 
-    def explain(self, warp: "Warp", bits: int) -> Trap:
+    def explain(self, warp: WarpView, bits: int) -> Trap:
         who = str(warp) if bits == warp.live else f"{lanes_of(bits)} of {warp}"
         why = "nothing that its exit depends on changes" if self.exits else "it has no exit"
         return Trap(
@@ -103,7 +98,7 @@ class _Loop:
         )
 
 
-def _writers_behind(slots: list[int], body: list["Step"]) -> list["Step"]:
+def _writers_behind(slots: list[int], body: list[Step]) -> list[Step]:
     """The steps that write these registers, and those that write their sources, and so on."""
     writers: dict[int, list[Step]] = {}
     for step in body:

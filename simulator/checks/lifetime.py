@@ -1,21 +1,16 @@
 """A CTA's shared memory exists only while the CTA runs, so every visitor must fit within that."""
 
-from typing import TYPE_CHECKING
-
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.checks.accesses import Access
-from tiletwin.simulator.checks.clocks import NOTHING, Clock
-from tiletwin.simulator.findings import SourceLine
-
-if TYPE_CHECKING:
-    from tiletwin.simulator.machine.cta import Cta
-    from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.clocks import NOTHING, Clock
+from tiletwin.simulator.core.findings import SourceLine
+from tiletwin.simulator.core.views import CtaView, WarpView
 
 
 class Lifetime:
     """Watches the accesses to one CTA's shared memory that its own threads do not make."""
 
-    def __init__(self, cta: "Cta") -> None:
+    def __init__(self, cta: CtaView) -> None:
         self._cta = cta
         self._visits: dict[int, Access] = {}  # each agent's latest
         self._exit: SourceLine | None = None
@@ -29,7 +24,7 @@ class Lifetime:
             self._check_started(access)
         self._visits[agent] = access
 
-    def end(self, last: "Warp") -> None:
+    def end(self, last: WarpView) -> None:
         """The CTA lasts until its last thread exits, so one thread that waited is enough."""
         self._exit = last.step_of(last.path).where
         known = NOTHING

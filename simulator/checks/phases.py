@@ -5,17 +5,12 @@ own has ended, or it may pass too early; and the phase after its own must not be
 it has looked, or it may sleep through its turn.
 """
 
-from typing import TYPE_CHECKING
-
 from tiletwin.reference.layouts.fragments import WARP_THREADS, WARPGROUP_THREADS
-from tiletwin.simulator.checks.accesses import Access
-from tiletwin.simulator.checks.clocks import CLUSTER, PROXY_SHARED, Clock
-from tiletwin.simulator.findings import Related
-from tiletwin.simulator.machine.lanes import numbered
-
-if TYPE_CHECKING:
-    from tiletwin.simulator.machine.mbarrier import MBarrier, Phase
-    from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.clocks import CLUSTER, PROXY_SHARED, Clock
+from tiletwin.simulator.core.findings import Related
+from tiletwin.simulator.core.lanes import numbered
+from tiletwin.simulator.core.views import BarrierView, Phase, WarpView
 
 _PARITY_ADVICE = (
     "Wait for every phase in turn, and flip the parity each time that this barrier completes one. "
@@ -29,7 +24,7 @@ def init_advice(remote: bool) -> str:
     return "__syncthreads()."
 
 
-def check_use(barrier: "MBarrier", access: Access, clock: Clock) -> None:
+def check_use(barrier: BarrierView, access: Access, clock: Clock) -> None:
     """Check that a use follows the barrier's initialisation."""
     if (access.warp, access.site) in barrier.users:
         return
@@ -78,7 +73,7 @@ def check_use(barrier: "MBarrier", access: Access, clock: Clock) -> None:
         )
 
 
-def check_wait(barrier: "MBarrier", access: Access, known: Clock) -> None:
+def check_wait(barrier: BarrierView, access: Access, known: Clock) -> None:
     """Check a wait that has just passed. `known` is what its warp knew beforehand."""
     phase, earlier = barrier.previous, barrier.before_previous
     last_time = phase.waiters.get(access.warp)
@@ -101,7 +96,7 @@ def check_wait(barrier: "MBarrier", access: Access, known: Clock) -> None:
         )
 
 
-def _report_stale_wait(barrier: "MBarrier", access: Access, *, again: bool) -> None:
+def _report_stale_wait(barrier: BarrierView, access: Access, *, again: bool) -> None:
     """The wait passed although the next phase lacks only its bytes, which may land at any time."""
     number = barrier.previous.number
     old = f"phase {number} of {barrier}" if number >= 0 else f"the fresh {barrier}"
@@ -117,7 +112,7 @@ def _report_stale_wait(barrier: "MBarrier", access: Access, *, again: bool) -> N
     )
 
 
-def check_arrival(barrier: "MBarrier", access: Access, clock: Clock) -> None:
+def check_arrival(barrier: BarrierView, access: Access, clock: Clock) -> None:
     """Check that an arrival could not have been counted in the phase before."""
     previous = barrier.previous
     is_ordered = _has_ended(barrier, previous, access.warp, clock) or (
@@ -148,7 +143,7 @@ def check_arrival(barrier: "MBarrier", access: Access, clock: Clock) -> None:
     )
 
 
-def check_waiters_kept_up(barrier: "MBarrier", ending: Access) -> None:
+def check_waiters_kept_up(barrier: BarrierView, ending: Access) -> None:
     """A phase is ending. Check that whoever waited for the one before was sure to see it."""
     clock, previous, cluster = barrier.phase.clock, barrier.previous, barrier.cta.cluster
     for warp, wait in previous.waiters.items():
@@ -179,12 +174,12 @@ def check_waiters_kept_up(barrier: "MBarrier", ending: Access) -> None:
         )
 
 
-def wgmma_agent(warp: "Warp") -> int:
+def wgmma_agent(warp: WarpView) -> int:
     warpgroup = warp.index * WARP_THREADS // WARPGROUP_THREADS
     return warp.cta.cluster.agent(("wgmma", warp.cta.rank, warpgroup))
 
 
-def arrivals_of(phase: "Phase") -> list[Related]:
+def arrivals_of(phase: Phase) -> list[Related]:
     """Quote each line that arrived in a phase, with who ran it."""
     by_site: dict[object, list[tuple[Access, int]]] = {}
     for access, count in phase.arrivals:
@@ -198,7 +193,7 @@ def arrivals_of(phase: "Phase") -> list[Related]:
     return related
 
 
-def _has_ended(barrier: "MBarrier", phase: "Phase", warp: "Warp", known: Clock) -> bool:
+def _has_ended(barrier: BarrierView, phase: Phase, warp: WarpView, known: Clock) -> bool:
     """Whether a warp that knows `known` can be sure that `phase` is over."""
     if phase.number < 0 or known.knows(barrier.cta.cluster.serial, barrier.agent, phase.end_tick):
         return True
@@ -208,5 +203,5 @@ def _has_ended(barrier: "MBarrier", phase: "Phase", warp: "Warp", known: Clock) 
     )
 
 
-def _follows_warp(clock: Clock, warp: "Warp", tick: int) -> bool:
+def _follows_warp(clock: Clock, warp: WarpView, tick: int) -> bool:
     return clock.knows_any(warp.id.cluster_serial, warp.id.first_agent, WARP_THREADS, tick)

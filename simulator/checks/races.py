@@ -7,9 +7,9 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.checks.accesses import Access, Site, WarpId
-from tiletwin.simulator.checks.clocks import ACQUIRED, CLUSTER, CTA, GPU, HAPPENED, Clock, Scope
-from tiletwin.simulator.findings import Severity
+from tiletwin.simulator.core.accesses import Access, Site, WarpId
+from tiletwin.simulator.core.clocks import ACQUIRED, CLUSTER, CTA, GPU, HAPPENED, Clock, Scope
+from tiletwin.simulator.core.findings import Severity
 
 if TYPE_CHECKING:
     from tiletwin.simulator.checks.shadow import Shadow

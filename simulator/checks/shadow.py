@@ -11,10 +11,10 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import round_up
-from tiletwin.simulator.checks.accesses import Access
-from tiletwin.simulator.checks.clocks import CTA, HAPPENED, Clock
 from tiletwin.simulator.checks.races import Overlap, judge
-from tiletwin.simulator.machine.lanes import lanes_of
+from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.clocks import CTA, HAPPENED, Clock
+from tiletwin.simulator.core.lanes import lanes_of
 
 AGENT_BITS, CTA_BITS, TICK_BITS = 15, 18, 30
 _AGENT_MASK, _CTA_MASK = 2**AGENT_BITS - 1, 2**CTA_BITS - 1

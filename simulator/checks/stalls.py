@@ -1,17 +1,12 @@
 """Say why an mbarrier's phase will never end."""
 
-from typing import TYPE_CHECKING
-
 from tiletwin.simulator.checks.phases import arrivals_of
-from tiletwin.simulator.findings import Related
-from tiletwin.simulator.machine.waits import Obstacle
-
-if TYPE_CHECKING:
-    from tiletwin.simulator.machine.mbarrier import MBarrier, Phase
-    from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.core.findings import Related
+from tiletwin.simulator.core.views import BarrierView, Phase, WarpView
+from tiletwin.simulator.core.waits import Obstacle
 
 
-def explain_stall(barrier: "MBarrier", waiter: "Warp", parity: int) -> Obstacle:
+def explain_stall(barrier: BarrierView, waiter: WarpView, parity: int) -> Obstacle:
     """No copy is in flight by now, so whatever is missing will stay missing."""
     phase, previous = barrier.phase, barrier.previous
     what = f"phase {phase.number} (parity {parity}) of {barrier}"
@@ -57,7 +52,7 @@ def explain_stall(barrier: "MBarrier", waiter: "Warp", parity: int) -> Obstacle:
     return Obstacle(what, why, fix, related, [] if expected else suppliers)
 
 
-def _bytes_of(phase: "Phase") -> list[Related]:
+def _bytes_of(phase: Phase) -> list[Related]:
     return [
         *((f"{size} bytes expected", site.where) for site, size in phase.expected.items()),
         *((f"{size} bytes delivered", site.where) for site, size in phase.delivered.items()),

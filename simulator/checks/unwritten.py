@@ -8,40 +8,19 @@ address, the kernel is wrong.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.alu import OPCODES
-from tiletwin.simulator.findings import Severity, SourceLine
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of, lanes_where
-
-if TYPE_CHECKING:
-    from tiletwin.simulator.checks.accesses import Access
-    from tiletwin.simulator.loader.kernel import Step
-    from tiletwin.simulator.machine.warp import Warp
-
-FIX = "Write these bytes first (zeros, if they are padding), or do not read them."
+from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.doubts import Doubt, UnwrittenRead
+from tiletwin.simulator.core.kernel import Step
+from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
+from tiletwin.simulator.core.views import WarpView
 
 _ONLY_REGISTERS = OPCODES | {"shfl", "vote", "mma", "movmatrix", "cvta"}
 _USES = {"st": "store", "ld": "load", "bra": "branch", "atom": "atomic", "red": "atomic"}
-
-
-class UnwrittenRead(NamedTuple):
-    where: SourceLine
-    message: str
-    mask: Array  # the bits [piece, size] to invert: all those of each byte that nothing wrote
-    severity: Severity = "error"  # of depending on it
-    fix: str = FIX
-
-
-class Doubt(NamedTuple):
-    """What a register would hold, in `lanes`, had the unwritten bytes been different."""
-
-    other: Array
-    lanes: int
-    origin: UnwrittenRead
 
 
 class ParkedDoubts:
@@ -59,7 +38,7 @@ class ParkedDoubts:
             origin[()] = doubted
             self._origins[index] = origin
 
-    def recall(self, offsets: Array, size: int, access: "Access") -> None:
+    def recall(self, offsets: Array, size: int, access: Access) -> None:
         index = offsets[:, None] + np.arange(size)
         mask = self._masks[index]
         if np.count_nonzero(mask):
@@ -70,7 +49,7 @@ class ParkedDoubts:
 
 
 def doubts_in(
-    warp: "Warp", slots: Sequence[int], to_bytes: Callable[[], Array]
+    warp: WarpView, slots: Sequence[int], to_bytes: Callable[[], Array]
 ) -> UnwrittenRead | None:
     """Which bits of some registers, as `to_bytes` lays them out, depend on unwritten memory."""
     doubts = {slot: warp.doubts[slot] for slot in slots if slot in warp.doubts}
@@ -83,14 +62,14 @@ def doubts_in(
     return next(iter(doubts.values())).origin._replace(mask=mask)
 
 
-def _take_other_values(warp: "Warp", doubts: dict[int, Doubt]) -> None:
+def _take_other_values(warp: WarpView, doubts: dict[int, Doubt]) -> None:
     for slot, doubt in doubts.items():
         mask = lanes_of(doubt.lanes).mask
         warp.registers[slot] = np.where(mask, doubt.other, warp.registers[slot])
 
 
 def run_both_ways(
-    warp: "Warp",
+    warp: WarpView,
     results: Sequence[int],
     lanes: Lanes,
     origin: UnwrittenRead,
@@ -114,7 +93,7 @@ def run_both_ways(
             warp.doubts[slot] = Doubt(other, differing, origin)
 
 
-def follow_doubts(warp: "Warp", step: "Step", lanes: Lanes) -> None:
+def follow_doubts(warp: WarpView, step: Step, lanes: Lanes) -> None:
     """`lanes` are about to run `step`, or to test its guard, and some register is in doubt."""
     doubts = warp.doubts
     if step.guard in doubts and doubts[step.guard].lanes & warp.path.lanes.bits:
@@ -142,13 +121,13 @@ def follow_doubts(warp: "Warp", step: "Step", lanes: Lanes) -> None:
         _forget(warp, slot, lanes)
 
 
-def _forget(warp: "Warp", slot: int, lanes: Lanes) -> None:
+def _forget(warp: WarpView, slot: int, lanes: Lanes) -> None:
     doubt = warp.doubts.pop(slot, None)
     if doubt is not None and doubt.lanes & ~lanes.bits:
         warp.doubts[slot] = doubt._replace(lanes=doubt.lanes & ~lanes.bits)
 
 
-def report_use(warp: "Warp", step: "Step", origin: UnwrittenRead) -> None:
+def report_use(warp: WarpView, step: Step, origin: UnwrittenRead) -> None:
     use = _USES.get(step.instruction.opcode, step.instruction.opcode)
     related = [(f"this {use} depends on it", step.where)]
     where, message, _, severity, fix = origin

@@ -1,1 +1,1 @@
-"""What each instruction does to the machine, a family to a module. See `loader.decoder`."""
+"""What each instruction does to the machine, a family to a module. See `decoder`."""

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tiletwin.simulator.alu import storage
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
-from tiletwin.simulator.loader.shared_layout import RANK_SHIFT
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.core.shared_layout import RANK_SHIFT
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.machine.addressing import WINDOWS
 from tiletwin.simulator.machine.global_memory import (
     FIRST_FREE_REGION,
@@ -14,8 +14,7 @@ from tiletwin.simulator.machine.global_memory import (
     REGION_BITS,
     SHARED_REGION,
 )
-from tiletwin.simulator.machine.lanes import Lanes
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp
 
 _RANK_MASK = 0xFF << RANK_SHIFT
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator import alu
-from tiletwin.simulator.checks.accesses import Access
-from tiletwin.simulator.checks.overruns import kept_in_variable
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.core.waits import Waits
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.flags import (
     Ordering,
     hand_over,
@@ -17,15 +18,16 @@ from tiletwin.simulator.instructions.flags import (
     take_over,
 )
 from tiletwin.simulator.instructions.lanewise import noting_open_bits
-from tiletwin.simulator.instructions.loads import bytes_of, set_from_bytes, take_vector
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
+from tiletwin.simulator.instructions.loads import (
+    bytes_of,
+    kept_in_variable,
+    set_from_bytes,
+    take_vector,
+)
 from tiletwin.simulator.machine.addressing import split
 from tiletwin.simulator.machine.global_memory import Allocation
-from tiletwin.simulator.machine.lanes import Lanes
 from tiletwin.simulator.machine.memory import LocalMemory, Memory
-from tiletwin.simulator.machine.waits import Waits
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
 
 Combine: TypeAlias = Callable[..., Array]  # (old value, operands...) -> new value, on raw bits
 
@@ -100,7 +102,12 @@ def atomic(d: Decoder) -> Action:
 
 
 def _update(
-    memory: Memory, offsets: Array, access: Access, combine: Combine, type: str, values: list[Array]
+    memory: Memory,
+    offsets: Array,
+    access: WarpAccess,
+    combine: Combine,
+    type: str,
+    values: list[Array],
 ) -> Array:
     """Apply each lane's operation in turn, and return the bytes that each one found."""
     before = memory.read(offsets, values[0].shape[1], access)

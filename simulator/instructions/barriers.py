@@ -5,17 +5,16 @@ from collections.abc import Generator, Sequence
 import numpy as np
 
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.checks.clocks import CLUSTER, CTA, NOTHING, RELAXED, Clock
 from tiletwin.simulator.checks.deadlock import name_warps
-from tiletwin.simulator.findings import SourceLine, Trap
+from tiletwin.simulator.core.clocks import CLUSTER, CTA, NOTHING, RELAXED, Clock
+from tiletwin.simulator.core.findings import SourceLine, Trap
+from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
+from tiletwin.simulator.core.waits import Obstacle, Signal, Wait, Waits
 from tiletwin.simulator.instructions.control import lanes_by_value
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.warp_level import check_members
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
 from tiletwin.simulator.machine.cta import Cluster, Cta
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of, lanes_where
-from tiletwin.simulator.machine.waits import Obstacle, Signal, Wait, Waits
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp
 
 NAMED_BARRIERS = 16
 

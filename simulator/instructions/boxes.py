@@ -9,8 +9,8 @@ from tiletwin.hw.program.tensor_map import TENSOR_MAP_BYTES
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle, swizzle_period
-from tiletwin.simulator.checks.accesses import Access, Site
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.accesses import Access, Site
+from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.machine.addressing import find_allocation
 from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.memory import GARBAGE

@@ -7,13 +7,13 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import round_up
-from tiletwin.simulator.checks.accesses import Site
 from tiletwin.simulator.checks.unwritten import report_use
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.accesses import Site
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.instructions.control import BUILTINS
 from tiletwin.simulator.instructions.loads import load
 from tiletwin.simulator.machine.global_memory import LOCAL_REGION, REGION_BITS
-from tiletwin.simulator.machine.lanes import Lanes
 from tiletwin.simulator.machine.warp import Warp
 
 MAX_PRINTS = 100_000  # a GPU's buffer overflows too

@@ -14,22 +14,21 @@ import numpy as np
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.alu import storage
-from tiletwin.simulator.checks.accesses import Access, Site
-from tiletwin.simulator.checks.clocks import GPU, Clock
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.accesses import Access, Site
+from tiletwin.simulator.core.clocks import GPU, Clock
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import Lanes, lanes_of
 from tiletwin.simulator.instructions.atomics import FLOAT_ORDER, OPERATIONS, combiner
 from tiletwin.simulator.instructions.boxes import Box, span_offsets, tile_offsets
 from tiletwin.simulator.instructions.cp_async import pending_limit
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.mbarriers import barrier_place
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
 from tiletwin.simulator.machine.addressing import find_memory, find_shared
 from tiletwin.simulator.machine.cta import Cta
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of
 from tiletwin.simulator.machine.mbarrier import find_barrier
 from tiletwin.simulator.machine.memory import Memory
 from tiletwin.simulator.machine.scheduler import AsyncOperation
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Address, Operand
 
 _LOAD_ADVICE = (

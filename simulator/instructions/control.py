@@ -10,13 +10,14 @@ from tiletwin.reference.base.integers import round_down
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.alu import storage
 from tiletwin.simulator.checks.dependent_launch import previous_kernel_agent
-from tiletwin.simulator.findings import Trap
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action, Routine
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.kernel import Routine
+from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
+from tiletwin.simulator.core.paths import Frame
+from tiletwin.simulator.core.waits import Obstacle, Signal, Wait, Waits
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.machine.cta import Cta
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of, lanes_where
-from tiletwin.simulator.machine.waits import Obstacle, Signal, Wait, Waits
-from tiletwin.simulator.machine.warp import Frame, Warp
+from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Label, Operand, Symbol, Variable
 
 # A function that the driver supplies. It takes and returns bytes [32, size].

@@ -9,19 +9,17 @@ import numpy as np
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
-from tiletwin.simulator.checks.accesses import Access
 from tiletwin.simulator.checks.banks import count_wavefronts
-from tiletwin.simulator.checks.clocks import CTA, RELAXED
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.clocks import CTA, RELAXED
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import Lanes, lanes_of
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.mbarriers import barriers_of
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
 from tiletwin.simulator.machine.addressing import check_alignment, find_allocation, find_shared
 from tiletwin.simulator.machine.global_memory import REGION_BITS
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of
 from tiletwin.simulator.machine.mbarrier import MBarrier
 from tiletwin.simulator.machine.scheduler import AsyncOperation
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
 from tiletwin.simulator.ptx.syntax import Not, Register
 
 _ADVICE = (
@@ -113,7 +111,7 @@ def copy(d: Decoder) -> Action:
     return run
 
 
-def _fetch(addresses: Array, wanted: Array, size: int, access: Access) -> Array:
+def _fetch(addresses: Array, wanted: Array, size: int, access: WarpAccess) -> Array:
     """Read the first `wanted` bytes of each piece. A piece that wants none may point anywhere."""
     whole = wanted == size
     if np.count_nonzero(whole) == len(whole):
@@ -133,7 +131,7 @@ def _fetch(addresses: Array, wanted: Array, size: int, access: Access) -> Array:
     return data
 
 
-def _read_global(addresses: Array, size: int, access: Access) -> Array:
+def _read_global(addresses: Array, size: int, access: WarpAccess) -> Array:
     first = int(addresses[0])
     allocation = find_allocation(access.warp, first)
     elsewhere = (addresses ^ first) >> REGION_BITS != 0
@@ -196,7 +194,7 @@ def arrive_when_copied(d: Decoder) -> Action:
     return run
 
 
-def _arrive(copies: _Copies, barrier: MBarrier, access: Access) -> None:
+def _arrive(copies: _Copies, barrier: MBarrier, access: WarpAccess) -> None:
     assert access.clock is not None and access.lanes is not None
     copies.complete_until(access.tick)
     barrier.arrive(access, access.clock, access.lanes.count)

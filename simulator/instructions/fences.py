@@ -1,16 +1,15 @@
 """Fences. The simulator's memory is always up to date, so they act on clocks alone."""
 
-from tiletwin.simulator.checks.clocks import (
+from tiletwin.simulator.core.clocks import (
     ACQUIRED,
     CTA,
     GPU,
     PROXY_GLOBAL,
     PROXY_SHARED,
 )
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
-from tiletwin.simulator.machine.lanes import Lanes
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
+from tiletwin.simulator.machine.warp import Action, Warp
 
 
 @instruction("fence", "membar")

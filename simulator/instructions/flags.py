@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from tiletwin.reference.base.element_types import Array
-from tiletwin.simulator.checks.accesses import Access, Site
-from tiletwin.simulator.checks.clocks import CTA, GPU, NOTHING, RELAXED, Clock, Scope
 from tiletwin.simulator.checks.endless import only_its_value_ends_the_loop
-from tiletwin.simulator.loader.decoder import Decoder
+from tiletwin.simulator.core.accesses import Site
+from tiletwin.simulator.core.clocks import CTA, GPU, NOTHING, RELAXED, Clock, Scope
+from tiletwin.simulator.core.lanes import Lanes, lanes_of
+from tiletwin.simulator.core.waits import Obstacle, Wait, Waits
+from tiletwin.simulator.instructions.decoder import Decoder
 from tiletwin.simulator.machine.global_memory import Allocation
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of
 from tiletwin.simulator.machine.memory import Memory
-from tiletwin.simulator.machine.waits import Obstacle, Wait, Waits
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 _PATIENT_POLLS = 4096
 
@@ -40,7 +40,7 @@ class Ordering:
 
 
 def hand_over(
-    memory: Memory, offsets: Array, access: Access, ordering: Ordering, *, replaces: bool
+    memory: Memory, offsets: Array, access: WarpAccess, ordering: Ordering, *, replaces: bool
 ) -> None:
     """Attach the writer's past to the flags that it wrote. An atomic adds to what was there."""
     clocks, flags = access.warp.clocks, memory.releases
@@ -54,7 +54,7 @@ def hand_over(
             flags[offset] = clock if replaces else flags.get(offset, NOTHING).join(clock)
 
 
-def take_over(memory: Memory, offsets: Array, access: Access, ordering: Ordering) -> None:
+def take_over(memory: Memory, offsets: Array, access: WarpAccess, ordering: Ordering) -> None:
     """Give each lane the past that came with the flag that it read."""
     if not memory.releases:
         return
@@ -75,7 +75,7 @@ class _LastPolls:
 
 
 def sleep_if_spinning(
-    memory: Memory, offsets: Array, values: Array, access: Access
+    memory: Memory, offsets: Array, values: Array, access: WarpAccess
 ) -> Waits | None:
     """A read that finds the same value again is in a spin loop, so let it sleep until a write."""
     assert access.lanes is not None

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from tiletwin.simulator import alu
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
-from tiletwin.simulator.machine.lanes import Lanes
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
+from tiletwin.simulator.machine.warp import Action, Warp
 
 
 @instruction(*alu.OPCODES)

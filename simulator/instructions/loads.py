@@ -9,27 +9,25 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import ldmatrix_fragment
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.alu import storage
-from tiletwin.simulator.checks.accesses import Access
 from tiletwin.simulator.checks.banks import count_wavefronts
-from tiletwin.simulator.checks.clocks import GPU
-from tiletwin.simulator.checks.overruns import kept_in_variable
+from tiletwin.simulator.checks.overruns import check_within
 from tiletwin.simulator.checks.unwritten import doubts_in, run_both_ways
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.clocks import GPU
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import ALL_LANES, Lanes, lanes_of
+from tiletwin.simulator.core.waits import Waits
+from tiletwin.simulator.instructions.decoder import Decoder, Pointer, instruction
 from tiletwin.simulator.instructions.flags import (
     Ordering,
     hand_over,
     sleep_if_spinning,
     take_over,
 )
-from tiletwin.simulator.loader.decoder import Decoder, Pointer, instruction
-from tiletwin.simulator.loader.kernel import Action
 from tiletwin.simulator.machine.addressing import local_index, split
-from tiletwin.simulator.machine.lanes import ALL_LANES, Lanes, lanes_of
 from tiletwin.simulator.machine.memory import LocalMemory, Memory
 from tiletwin.simulator.machine.scheduler import Machine
 from tiletwin.simulator.machine.shared_memory import SharedMemory
-from tiletwin.simulator.machine.waits import Waits
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
 from tiletwin.simulator.ptx.syntax import Address, Operand, Register, Symbol
 
 CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio", "unified")
@@ -57,13 +55,13 @@ def set_from_bytes(warp: Warp, slots: Sequence[int], lanes: Lanes, type: str, da
         warp.write_packed(slot, value, lanes)
 
 
-def load(space: str, addresses: Array, size: int, access: Access) -> Array:
+def load(space: str, addresses: Array, size: int, access: WarpAccess) -> Array:
     """Read a piece for each lane, with a weak access."""
     return _load(space, addresses, size, access, _WEAK)[0]
 
 
 def _load(
-    space: str, addresses: Array, size: int, access: Access, ordering: Ordering
+    space: str, addresses: Array, size: int, access: WarpAccess, ordering: Ordering
 ) -> tuple[Array, Waits | None]:
     data, sleep = np.empty((len(addresses), size), np.uint8), None
     for memory, pieces, offsets, part in split(space, addresses, size, access):
@@ -84,7 +82,7 @@ def _load(
 
 
 def _deliver(
-    access: Access, slots: list[int], lanes: Lanes, data: Array, fill: Callable[[Array], None]
+    access: WarpAccess, slots: list[int], lanes: Lanes, data: Array, fill: Callable[[Array], None]
 ) -> None:
     """Fill registers with what was read, and put in doubt those that hold unwritten bytes."""
     if (origin := access.unwritten) is not None:
@@ -94,7 +92,7 @@ def _deliver(
 
 
 def store(
-    space: str, addresses: Array, data: Array, access: Access, ordering: Ordering = _WEAK
+    space: str, addresses: Array, data: Array, access: WarpAccess, ordering: Ordering = _WEAK
 ) -> None:
     """Write a piece for each lane."""
     size = data.shape[1]
@@ -112,7 +110,7 @@ def store(
             _report_collision(memory, offsets, data[pieces], part)
 
 
-def _report_collision(memory: Memory, offsets: Array, data: Array, access: Access) -> None:
+def _report_collision(memory: Memory, offsets: Array, data: Array, access: WarpAccess) -> None:
     loser = int((memory.peek(offsets, data.shape[1]) != data).any(axis=1).argmax())
     winner = int(np.flatnonzero(offsets == offsets[loser])[-1])
     access.warp.machine.findings.add(
@@ -137,6 +135,21 @@ def _space_and_pointer(d: Decoder, operand: Operand) -> tuple[str, Pointer]:
     while d.take(*CACHE_OPERATORS):
         pass
     return space, d.pointer(operand, space)
+
+
+def kept_in_variable(
+    d: Decoder, address: Operand, pointer: Pointer, size: int, name: str, run: Action
+) -> Action:
+    """Hold an access to the static shared variable that its address comes from, if that shows."""
+    variable = d.linker.shared_variable_at(d.routine, address)
+    if variable is None:
+        return run
+
+    def check_then_run(warp: Warp, lanes: Lanes) -> Waits | None:
+        check_within(variable, pointer.addresses(warp, lanes), size, name, warp, lanes)
+        return run(warp, lanes)
+
+    return check_then_run
 
 
 class _ParameterLoads:

@@ -7,20 +7,19 @@ import numpy as np
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.shared_memory import BARRIER_BYTES
 from tiletwin.simulator.checks import phases
-from tiletwin.simulator.checks.accesses import Access, Site
-from tiletwin.simulator.checks.clocks import CTA
 from tiletwin.simulator.checks.stalls import explain_stall
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.accesses import Site
+from tiletwin.simulator.core.clocks import CTA
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.core.waits import Wait, Waits
 from tiletwin.simulator.instructions.control import lanes_by_value
+from tiletwin.simulator.instructions.decoder import Decoder, Pointer, instruction
 from tiletwin.simulator.instructions.flags import Ordering
-from tiletwin.simulator.loader.decoder import Decoder, Pointer, instruction
-from tiletwin.simulator.loader.kernel import Action
 from tiletwin.simulator.machine.addressing import find_shared
 from tiletwin.simulator.machine.cta import Cta
-from tiletwin.simulator.machine.lanes import Lanes
 from tiletwin.simulator.machine.mbarrier import MBarrier, find_barrier
-from tiletwin.simulator.machine.waits import Wait, Waits
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
 from tiletwin.simulator.ptx.syntax import Operand, Sink
 
 _PHASE_SHIFT = 32  # the state that an arrival returns is phase << 32 | arrivals pending
@@ -39,7 +38,7 @@ def barrier_place(warp: Warp, address: int) -> tuple[Cta, int]:
 
 def barriers_of(
     warp: Warp, lanes: Lanes, pointer: Pointer, site: Site
-) -> Iterator[tuple[MBarrier, Lanes, Access]]:
+) -> Iterator[tuple[MBarrier, Lanes, WarpAccess]]:
     """Each barrier that `lanes` name, with the lanes that name it. They all act at one tick."""
     whole = warp.access(site, lanes)
     for base, users in lanes_by_value(warp.registers[pointer.slot], lanes):

@@ -17,6 +17,8 @@ from tiletwin.reference.layouts.fragments import (
     mma_accumulator_fragment,
     mma_b_fragment,
 )
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import require_whole_warp
 from tiletwin.simulator.instructions.tensor_core import (
     ACCUMULATORS,
@@ -26,14 +28,11 @@ from tiletwin.simulator.instructions.tensor_core import (
     take_shape,
     take_types,
 )
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
-from tiletwin.simulator.machine.lanes import Lanes
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp
 
 
 @dataclass(frozen=True)
-class _Form:
+class _BatchForm:
     """What the instructions of one batch have in common."""
 
     gpu: Gpu
@@ -44,11 +43,11 @@ class _Form:
 class _Batch:
     def __init__(self, warp: Warp) -> None:
         self._warp = warp
-        self._form: _Form | None = None
+        self._form: _BatchForm | None = None
         self._sources: list[Array] = []
         self._results: list[int] = []
 
-    def add(self, form: _Form, sources: list[int], results: list[int]) -> None:
+    def add(self, form: _BatchForm, sources: list[int], results: list[int]) -> None:
         warp = self._warp
         if self._form is not form:
             self.work_out()
@@ -78,7 +77,7 @@ class _Batch:
         warp.deferred.clear()
 
 
-_one_form = cache(_Form)  # so that equal forms are the same object
+_one_form = cache(_BatchForm)  # so that equal forms are the same object
 
 
 @instruction("mma.sync.aligned")

@@ -8,7 +8,7 @@ import numpy as np
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.descriptors import Major, MatrixDescriptor
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle
-from tiletwin.simulator.checks.accesses import Access
+from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.machine.shared_memory import SharedMemory, Tile
 
 

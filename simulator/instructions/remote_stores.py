@@ -7,19 +7,17 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.alu import storage
-from tiletwin.simulator.checks.accesses import Access
-from tiletwin.simulator.checks.clocks import CLUSTER
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.clocks import CLUSTER
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.instructions.atomics import OPERATIONS, Combine, combiner
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import bytes_of, take_vector
 from tiletwin.simulator.instructions.mbarriers import barrier_place
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
 from tiletwin.simulator.machine.addressing import check_alignment, find_shared
 from tiletwin.simulator.machine.cta import Cta
-from tiletwin.simulator.machine.lanes import Lanes
 from tiletwin.simulator.machine.mbarrier import find_barrier
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
 
 _ADVICE = "Wait on the mbarrier that it signals before using the bytes."
 
@@ -56,7 +54,7 @@ def remote_store(d: Decoder) -> Action:
 
 
 def _land(
-    begin: Callable[[], Access],
+    begin: Callable[[], WarpAccess],
     cta: Cta,
     offset: int,
     barrier_offset: int,

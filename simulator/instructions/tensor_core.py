@@ -22,7 +22,7 @@ from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import spans
 from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES
-from tiletwin.simulator.loader.decoder import Decoder
+from tiletwin.simulator.instructions.decoder import Decoder
 
 _INT32: DType = np.dtype(np.int32)
 OPERANDS: dict[str, DType] = {

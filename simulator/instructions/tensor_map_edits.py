@@ -7,13 +7,12 @@ import numpy as np
 
 from tiletwin.hw.program.tensor_map import MAX_RANK, TENSOR_MAP_BYTES
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import Lanes, lanes_of
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import load, require_whole_warp, store
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of
 from tiletwin.simulator.machine.tensor_map import ELEMENT_TYPES, TmaMap
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp
 
 # PTX's name for a field that has an entry for each axis, and ours.
 _AXIS_FIELDS = {"box_dim": "box", "global_dim": "sizes", "global_stride": "strides"}

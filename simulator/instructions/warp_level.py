@@ -6,12 +6,11 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.checks.unwritten import Doubt, UnwrittenRead
-from tiletwin.simulator.findings import Trap
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
-from tiletwin.simulator.machine.lanes import LANE_IDS, Lanes, lanes_of, lanes_where
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.core.doubts import Doubt, UnwrittenRead
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import LANE_IDS, Lanes, lanes_of, lanes_where
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
+from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Operand, Pair, Sink
 
 _EVERYONE = b"\xff" * 4 * WARP_THREADS

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import count, repeat
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,25 +15,27 @@ from tiletwin.reference.layouts.fragments import (
     wgmma_a_fragment,
     wgmma_accumulator_fragment,
 )
-from tiletwin.simulator.checks.accesses import Access, Site
-from tiletwin.simulator.checks.clocks import NOTHING, Clock
 from tiletwin.simulator.checks.phases import wgmma_agent
-from tiletwin.simulator.findings import Trap
-from tiletwin.simulator.instructions.in_flight import InFlight
+from tiletwin.simulator.core.accesses import Site
+from tiletwin.simulator.core.clocks import NOTHING, Clock
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.waits import Signal
 from tiletwin.simulator.instructions.operand_tiles import read_operand
 from tiletwin.simulator.instructions.tensor_core import as_registers, multiply_chain, side_by_side
 from tiletwin.simulator.machine.scheduler import AsyncOperation
-from tiletwin.simulator.machine.waits import Signal
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 WARPS, ROWS = 4, 64
+
+# The wgmma, and which of its result registers this will be. A part of its A operand has None.
+InFlight: TypeAlias = tuple["Wgmma", int | None]
 
 _LONGEST_CHAIN = 64  # of wgmmas whose arithmetic is put off; it bounds the operands that are held
 _decode = lru_cache(maxsize=1024)(MatrixDescriptor.decode)
 
 
 @dataclass(frozen=True, eq=False)
-class Operand:
+class WgmmaOperand:
     dtype: DType
     major: Major
     negated: bool
@@ -42,15 +44,15 @@ class Operand:
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class WgmmaForm:
     """What an instruction's text fixes."""
 
     site: Site
     gpu: Gpu
     n: int
     d_type: DType
-    a: Operand
-    b: Operand
+    a: WgmmaOperand
+    b: WgmmaOperand
     accumulators: tuple[int, ...]
     saturate: bool
 
@@ -70,7 +72,7 @@ class Wgmma:
     A chain of wgmmas into one accumulator is much quicker to work out in one go.
     """
 
-    def __init__(self, form: Form, number: int) -> None:
+    def __init__(self, form: WgmmaForm, number: int) -> None:
         self.form = form
         self.number = number  # in its warpgroup
         self.parts: dict[int, Part] = {}
@@ -84,7 +86,7 @@ class Wgmma:
         self._chain_length = 1
         self._results: list[list[Array]] | None = None
 
-    def complete(self, access: Access) -> None:
+    def complete(self, access: WarpAccess) -> None:
         form, first = self.form, self.parts[0]
         self._operands = (
             self._fetch(form.a, first.descriptors[0], ROWS, "A", access),
@@ -111,7 +113,9 @@ class Wgmma:
         assert self._results is not None
         return self._results[warp]
 
-    def _fetch(self, operand: Operand, word: int, rows: int, name: str, access: Access) -> Array:
+    def _fetch(
+        self, operand: WgmmaOperand, word: int, rows: int, name: str, access: WarpAccess
+    ) -> Array:
         itemsize = operand.dtype.itemsize
         if operand.registers:
             values = side_by_side([self.parts[warp].a for warp in range(WARPS)], operand.dtype)
@@ -157,7 +161,7 @@ def resolve(entry: InFlight, warp: int) -> Array:
     return wgmma.result(warp)[register]
 
 
-def _types(form: Form) -> tuple[object, ...]:
+def _types(form: WgmmaForm) -> tuple[object, ...]:
     return form.a.dtype, form.b.dtype, form.d_type, form.saturate
 
 
@@ -172,7 +176,7 @@ class Warpgroup:
         self._clocks: list[Clock] = []
         self._common = NOTHING  # what all of `_clocks` know
 
-    def add_part(self, warp: Warp, number: int, form: Form, part: Part) -> Wgmma:
+    def add_part(self, warp: Warp, number: int, form: WgmmaForm, part: Part) -> Wgmma:
         if number not in self._gathering:
             self._gathering[number] = Wgmma(form, number)
         wgmma = self._gathering[number]

@@ -10,27 +10,27 @@ from functools import partial
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES, Major
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.checks.in_flight import report_early_use
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.core.waits import Obstacle, Wait, Waits
 from tiletwin.simulator.instructions.cp_async import pending_limit
-from tiletwin.simulator.instructions.in_flight import InFlight, report_early_use
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import require_whole_warp
 from tiletwin.simulator.instructions.tensor_core import take_shape, take_types
 from tiletwin.simulator.instructions.warpgroup import (
     ROWS,
     WARPS,
-    Form,
-    Operand,
+    InFlight,
     Part,
     Warpgroup,
     Wgmma,
+    WgmmaForm,
+    WgmmaOperand,
     resolve,
 )
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
 from tiletwin.simulator.machine.cta import Cta
-from tiletwin.simulator.machine.lanes import Lanes
-from tiletwin.simulator.machine.waits import Obstacle, Wait, Waits
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Vector
 
 _MAJORS: tuple[Major, Major] = ("k", "mn")
@@ -67,7 +67,7 @@ def _common_modifiers(d: Decoder) -> None:
     d.whole_warp()
 
 
-def _decode_form(d: Decoder) -> tuple[Form, Callable[[Warp], Array]]:
+def _decode_form(d: Decoder) -> tuple[WgmmaForm, Callable[[Warp], Array]]:
     m, n, k = take_shape(d)
     saturate = d.take("satfinite") is not None
     d_type, a_type, b_type = take_types(d, "wgmma")
@@ -83,13 +83,13 @@ def _decode_form(d: Decoder) -> tuple[Form, Callable[[Warp], Array]]:
     a_major, b_major = (_MAJORS[flag != 0] for flag in [0, 0, *flags[signs:]][-2:])
     if a_in_registers:
         registers = tuple(d.source_list(d.items(a, 4), "b32"))
-        left = Operand(a_type, "k", sign_a < 0, None, registers)
+        left = WgmmaOperand(a_type, "k", sign_a < 0, None, registers)
     else:
-        left = Operand(a_type, a_major, sign_a < 0, d.source(a, "b64"))
-    right = Operand(b_type, b_major, sign_b < 0, d.source(b, "b64"))
+        left = WgmmaOperand(a_type, a_major, sign_a < 0, d.source(a, "b64"))
+    right = WgmmaOperand(b_type, b_major, sign_b < 0, d.source(b, "b64"))
     slots = tuple(d.result(item, "b32") for item in d.items(accumulator, n * d_type.itemsize // 8))
     site = d.site("wgmma", asynchronous=True, async_proxy=True, collective=True, advice=_ADVICE)
-    return Form(site, d.gpu, n, d_type, left, right, slots, saturate), d.predicate(keeps)
+    return WgmmaForm(site, d.gpu, n, d_type, left, right, slots, saturate), d.predicate(keeps)
 
 
 @instruction("wgmma.mma_async")
@@ -110,15 +110,17 @@ def mma_async(d: Decoder) -> Action:
         issuer.issued += 1
         for slot in form.a.registers:
             if entry := _pending(warp, slot):
-                report_early_use(warp, warp.step_of(warp.path), entry[0], "reads an accumulator")
+                report_early_use(
+                    warp, warp.step_of(warp.path), entry[0].form.site, "reads an accumulator"
+                )
             in_flight[slot] = entry or (wgmma, None)
         in_flight.update(zip(form.accumulators, wgmma.entries, strict=True))
 
     return run
 
 
-def _accumulators(warp: Warp, form: Form) -> Wgmma | list[Array | InFlight]:
-    entries = list(map(warp.in_flight.get, form.accumulators))
+def _accumulators(warp: Warp, form: WgmmaForm) -> Wgmma | list[Array | InFlight]:
+    entries: list[InFlight | None] = list(map(warp.in_flight.get, form.accumulators))
     if entries[0] is not None and entries == entries[0][0].entries:
         return entries[0][0]
     return [_pending(warp, slot) or warp.registers[slot] for slot in form.accumulators]
@@ -129,7 +131,9 @@ def _pending(warp: Warp, slot: int) -> InFlight | None:
     return entry if entry is not None and entry[1] is not None else None
 
 
-def _check_fence(warp: Warp, issuer: _Issuer, form: Form, accumulators: tuple[int, ...]) -> None:
+def _check_fence(
+    warp: Warp, issuer: _Issuer, form: WgmmaForm, accumulators: tuple[int, ...]
+) -> None:
     """A register that the warp has written needs wgmma.fence before the tensor core may use it."""
     registers, fenced = warp.registers, issuer.fenced
     fix = "Run wgmma.fence after the registers are written, before the first wgmma that uses them."

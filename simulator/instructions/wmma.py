@@ -9,6 +9,8 @@ import numpy as np
 from tiletwin.reference.base.element_types import FLOAT16, FLOAT32, Array, DType
 from tiletwin.reference.layouts.fragments import WARP_THREADS, Fragment, tile_cores
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
+from tiletwin.simulator.core.lanes import Lanes, lanes_of
+from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import load, require_whole_warp, store
 from tiletwin.simulator.instructions.tensor_core import (
     ACCUMULATORS,
@@ -19,10 +21,7 @@ from tiletwin.simulator.instructions.tensor_core import (
     take_shape,
     take_types,
 )
-from tiletwin.simulator.loader.decoder import Decoder, instruction
-from tiletwin.simulator.loader.kernel import Action
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Constant, Operand
 
 _SHAPES = [(16, 16, 16), (32, 8, 16), (8, 32, 16)]

@@ -10,7 +10,7 @@ from tiletwin.hw.program.tensor_map import MAX_RANK, check_tensor_map
 from tiletwin.reference.base.element_types import PTX_NAMES, Array
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.integers import round_up
-from tiletwin.simulator.loader.kernel import Kernel
+from tiletwin.simulator.core.kernel import Kernel
 from tiletwin.simulator.loader.names import plain_name
 from tiletwin.simulator.machine.global_memory import (
     FIRST_FREE_REGION,

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.simulator.alu import OPCODES
-from tiletwin.simulator.loader.kernel import Action, Kernel, Step
-from tiletwin.simulator.machine.lanes import Lanes
-from tiletwin.simulator.machine.waits import Obstacle, Wait, Waits
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.core.kernel import Kernel, Step
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.core.waits import Obstacle, Wait, Waits
+from tiletwin.simulator.machine.warp import Action, Warp
 
 _PURE = OPCODES | {"cvta", "mapa", "bra"}
 _BARRIERS = (

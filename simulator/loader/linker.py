@@ -17,19 +17,21 @@ from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.alu import constant_bits, fusable, storage
-from tiletwin.simulator.findings import SourceLine
-from tiletwin.simulator.loader import families, specials  # noqa: F401 (families registers itself)
+from tiletwin.simulator.core.findings import SourceLine
+from tiletwin.simulator.core.kernel import Kernel, Routine, Step
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.core.shared_layout import RANK_SHIFT
+from tiletwin.simulator.core.stretches import mark_stretches
+from tiletwin.simulator.core.waits import Waits
+from tiletwin.simulator.instructions import families  # noqa: F401 (they register themselves)
+from tiletwin.simulator.instructions.decoder import HANDLERS, Decoder
+from tiletwin.simulator.loader import specials
 from tiletwin.simulator.loader.dataflow import base_of, guessing_loads, pointers_into
-from tiletwin.simulator.loader.decoder import HANDLERS, Decoder
 from tiletwin.simulator.loader.flow import order_blocks
-from tiletwin.simulator.loader.kernel import Action, Kernel, Routine, Step
 from tiletwin.simulator.loader.names import SourceMap, find_entry, read_signature
-from tiletwin.simulator.loader.shared_layout import RANK_SHIFT
 from tiletwin.simulator.loader.symbols import Symbols, functions_in_use
 from tiletwin.simulator.machine.addressing import WINDOWS
-from tiletwin.simulator.machine.lanes import Lanes
-from tiletwin.simulator.machine.stretches import mark_stretches
-from tiletwin.simulator.machine.waits import Waits
+from tiletwin.simulator.machine.warp import Action
 from tiletwin.simulator.ptx.parser import parse
 from tiletwin.simulator.ptx.syntax import (
     Constant,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tiletwin.hw.program.source import Source
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.simulator.alu import OPCODES
-from tiletwin.simulator.findings import SourceLine
+from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.ptx.syntax import Function, Instruction, Location, Module
 
 TEMPLATE_ADVICE = (

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, TypeAlias
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.loader.shared_layout import RANK_SHIFT, RESERVED_OFFSET
+from tiletwin.simulator.core.lanes import LANE_IDS
+from tiletwin.simulator.core.shared_layout import RANK_SHIFT, RESERVED_OFFSET
 from tiletwin.simulator.machine.global_memory import GRID_REGION, allocation_address
-from tiletwin.simulator.machine.lanes import LANE_IDS
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.warp import Warp

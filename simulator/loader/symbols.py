@@ -9,8 +9,8 @@ from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.alu import constant_bits
+from tiletwin.simulator.core.shared_layout import FIRST_OFFSET
 from tiletwin.simulator.loader.names import plain_name
-from tiletwin.simulator.loader.shared_layout import FIRST_OFFSET
 from tiletwin.simulator.machine.global_memory import (
     FIRST_FREE_REGION,
     PARAMETER_REGION,

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
-from tiletwin.simulator.checks.accesses import Access
-from tiletwin.simulator.findings import Trap
-from tiletwin.simulator.loader.shared_layout import RANK_SHIFT
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import lanes_of
+from tiletwin.simulator.core.shared_layout import RANK_SHIFT
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.global_memory import (
     LOCAL_REGION,
@@ -19,9 +19,8 @@ from tiletwin.simulator.machine.global_memory import (
     SHARED_REGION,
     Allocation,
 )
-from tiletwin.simulator.machine.lanes import lanes_of
 from tiletwin.simulator.machine.memory import LocalMemory, Memory
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 # What to add to an address in each space to make it generic.
 WINDOWS = {
@@ -77,7 +76,7 @@ def find_shared(warp: Warp, address: int) -> tuple[Cta, int]:
     return ctas[rank], offset
 
 
-def check_alignment(addresses: Array, size: int, access: Access, space: str = "") -> None:
+def check_alignment(addresses: Array, size: int, access: WarpAccess, space: str = "") -> None:
     """Given the addresses' `space`, a finding names the array and not the bare address."""
     if np.count_nonzero(addresses & size - 1):
         piece = int((addresses & size - 1 != 0).argmax())
@@ -93,8 +92,8 @@ def check_alignment(addresses: Array, size: int, access: Access, space: str = ""
 
 
 def split(
-    space: str, addresses: Array, size: int, access: Access
-) -> Iterator[tuple[Memory | LocalMemory, Array | slice, Array, Access]]:
+    space: str, addresses: Array, size: int, access: WarpAccess
+) -> Iterator[tuple[Memory | LocalMemory, Array | slice, Array, WarpAccess]]:
     """Cut an access by lanes into (memory, which pieces, their offsets, their access)."""
     check_alignment(addresses, size, access, space)
     first = int(addresses[0])
@@ -111,7 +110,7 @@ def split(
         yield memory, pieces, addresses[pieces] - start, access.part(lanes, pieces)
 
 
-def local_index(access: Access, offsets: Array, size: int) -> tuple[Array, Array]:
+def local_index(access: WarpAccess, offsets: Array, size: int) -> tuple[Array, Array]:
     """Index the warp's local memory, which ends where the running function's variables do."""
     warp = access.warp
     assert access.lanes is not None

@@ -9,12 +9,13 @@ import numpy as np
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.checks.accesses import cta_name
 from tiletwin.simulator.checks.lifetime import Lifetime
 from tiletwin.simulator.checks.shadow import AGENT_BITS
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.accesses import cta_name
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.views import ClusterView, CtaView
 from tiletwin.simulator.machine.shared_memory import SharedMemory
-from tiletwin.simulator.machine.warp import Stateful, Warp
+from tiletwin.simulator.machine.warp import Warp
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.scheduler import Machine
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _FIRST_LOOP_CHECK = 8192  # in steps: enough for an endless loop to show its other faults first
 
 
-class Cluster(Stateful):
+class Cluster(ClusterView):
     """A launch without clusters has one for each CTA. `first` is the index of its first CTA."""
 
     def __init__(self, machine: "Machine", serial: int, first: Dim3) -> None:
@@ -37,7 +38,6 @@ class Cluster(Stateful):
             self.ctas.append(Cta(self, len(self.ctas), index))
 
     def agent(self, key: Hashable, count: int = 1) -> int:
-        """The number of the agent called `key` in clocks, or of the first of `count` of them."""
         if key not in self._agents:
             self._agents[key] = round_up(self.agent_count, count)
             self.agent_count = self._agents[key] + count
@@ -54,10 +54,10 @@ class Cluster(Stateful):
         return [warp for cta in self.ctas for warp in cta.warps]
 
 
-class Cta(Stateful):
+class Cta(CtaView):
     def __init__(self, cluster: Cluster, rank: int, index: Dim3) -> None:
         super().__init__()
-        self.cluster = cluster
+        self.cluster: Cluster = cluster
         machine = cluster.machine
         self.machine: Machine = machine
         self.rank = rank
@@ -66,11 +66,11 @@ class Cta(Stateful):
         self.threads = math.prod(machine.geometry.block)
         self.steps = 0
         self.next_loop_check = _FIRST_LOOP_CHECK
-        self.shared = SharedMemory(self)
+        self.shared: SharedMemory = SharedMemory(self)
         self.lifetime = Lifetime(self)
         self.thread_exit_hooks: list[Callable[[Warp], None]] = []  # run when any thread exits
         self.exit_hooks: list[Callable[[Warp], None]] = []  # run with the last warp to exit
-        self.warps = [
+        self.warps: list[Warp] = [
             Warp(self, warp, cluster.agent((rank, warp), WARP_THREADS))
             for warp in range(cdiv(self.threads, WARP_THREADS))
         ]

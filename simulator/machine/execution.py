@@ -1,10 +1,11 @@
 """The inner loop: run one warp's instructions for a while."""
 
+from tiletwin.simulator.checks.in_flight import touch_in_flight
 from tiletwin.simulator.checks.unwritten import follow_doubts
-from tiletwin.simulator.findings import Trap
-from tiletwin.simulator.instructions.in_flight import touch_in_flight
-from tiletwin.simulator.machine.lanes import lanes_of, lanes_where
-from tiletwin.simulator.machine.warp import Path, Warp
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import lanes_of, lanes_where
+from tiletwin.simulator.core.paths import Path
+from tiletwin.simulator.machine.warp import Warp
 
 
 def run_warp(warp: Warp, budget: int) -> int:

@@ -11,11 +11,11 @@ from numpy.lib.array_utils import byte_bounds
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidTypeError
-from tiletwin.simulator.checks.accesses import Access
-from tiletwin.simulator.checks.clocks import PROXY_GLOBAL
 from tiletwin.simulator.checks.dependent_launch import check_follows_previous_kernel
 from tiletwin.simulator.checks.shadow import PagedShadow
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.clocks import PROXY_GLOBAL
+from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.machine.memory import Memory
 
 # The top bits of a generic address choose a region. An allocation starts halfway through its own.

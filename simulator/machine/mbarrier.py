@@ -4,43 +4,29 @@ A waiter names only the parity of the phase that it wants. That works while it i
 one phase from the barrier, which `checks.phases` makes sure of.
 """
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tiletwin.simulator.checks import phases
-from tiletwin.simulator.checks.accesses import Access, Site
-from tiletwin.simulator.checks.clocks import NOTHING, Clock
-from tiletwin.simulator.findings import Trap
-from tiletwin.simulator.machine.waits import Signal
+from tiletwin.simulator.core.accesses import Access, Site
+from tiletwin.simulator.core.clocks import Clock
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.views import BarrierView, Phase
+from tiletwin.simulator.core.waits import Signal
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.cta import Cta
-    from tiletwin.simulator.machine.warp import Warp
 
 MAX_COUNT = 2**20 - 1  # of arrivals, and of bytes outstanding
 
 
-@dataclass(slots=True)
-class Phase:
-    """What went into one phase. A fresh barrier acts as if phase -1 had just ended."""
-
-    number: int
-    clock: Clock = NOTHING  # all that its waiters come to follow
-    arrivals: list[tuple[Access, int]] = field(default_factory=list)  # with their counts
-    expected: dict[Site, int] = field(default_factory=dict)  # bytes, by who announced them
-    delivered: dict[Site, int] = field(default_factory=dict)
-    end_tick: int = 0
-    waiters: dict["Warp", Access] = field(default_factory=dict)  # who has seen it end
-
-
-class MBarrier:
+class MBarrier(BarrierView):
     """`agent` stands, in clocks, for the barrier and the asynchronous work that reports to it."""
 
     def __init__(self, cta: "Cta", offset: int, count: int, init: Access) -> None:
         if not 1 <= count <= MAX_COUNT:
             raise Trap("mbarrier", f"the arrival count is {count}, but must be 1 to {MAX_COUNT}.")
-        self.cta = cta
+        self.cta: Cta = cta
         self.offset = offset
         self.init = init
         self.init_is_fenced = False
@@ -49,7 +35,7 @@ class MBarrier:
         self.count = self.pending = count
         self.pending_bytes = 0
         self.phase, self.previous, self.before_previous = Phase(0), Phase(-1), Phase(-2)
-        self.users: set[tuple[Warp, Site]] = set()  # whose order after the init has been checked
+        self.users = set()  # whose order after the init has been checked
         self.flipped = Signal()
 
     @cached_property

@@ -6,12 +6,13 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array, DType
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.checks.accesses import Access
-from tiletwin.simulator.checks.clocks import Clock
 from tiletwin.simulator.checks.shadow import Shadow
-from tiletwin.simulator.checks.unwritten import FIX, UnwrittenRead
-from tiletwin.simulator.findings import Severity, Trap
-from tiletwin.simulator.machine.waits import Signal
+from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.clocks import Clock
+from tiletwin.simulator.core.doubts import FIX, UnwrittenRead
+from tiletwin.simulator.core.findings import Severity, Trap
+from tiletwin.simulator.core.views import MemoryView
+from tiletwin.simulator.core.waits import Signal
 
 GARBAGE = 0xFF  # what unwritten bytes hold: a NaN in every float type
 MAX_LOCAL_BYTES = 512 << 10  # a thread's limit on the hardware
@@ -22,7 +23,7 @@ def _piece_type(size: int) -> DType:
     return np.dtype(f"V{size}")
 
 
-class Memory:
+class Memory(MemoryView):
     """What shared memory and a global array have in common."""
 
     def __init__(self, data: Array, shadow: Shadow | None) -> None:
@@ -31,10 +32,6 @@ class Memory:
         self.releases: dict[int, Clock] = {}  # what the flag at an offset hands to its reader
         self.changed = Signal()
         self._views: dict[int, Array] = {}
-
-    def describe(self, offset: int) -> str:
-        """Name a byte in the user's terms."""
-        raise NotImplementedError
 
     def check_bounds(self, offsets: Array, size: int, access: Access) -> None:
         """Trap unless every piece may be touched."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,22 +14,21 @@ from tiletwin.hw.program.geometry import Geometry
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.progress import Progress, Tally
-from tiletwin.simulator.checks.accesses import History, Site
 from tiletwin.simulator.checks.deadlock import report_deadlock
 from tiletwin.simulator.checks.endless import find_endless_loop
 from tiletwin.simulator.checks.shadow import TICK_BITS
-from tiletwin.simulator.findings import Findings, SourceLine, Trap
+from tiletwin.simulator.core.accesses import History, Site
+from tiletwin.simulator.core.findings import Findings, SourceLine, Trap
+from tiletwin.simulator.core.kernel import Kernel
+from tiletwin.simulator.core.shared_layout import SharedLayout
+from tiletwin.simulator.core.stretches import Memo, Stretch
+from tiletwin.simulator.core.timeline import Timeline
+from tiletwin.simulator.core.views import MachineView
+from tiletwin.simulator.core.waits import Signal
 from tiletwin.simulator.machine.cta import Cluster, Cta
 from tiletwin.simulator.machine.execution import run_warp
-from tiletwin.simulator.machine.stretches import Memo, Stretch
-from tiletwin.simulator.machine.timeline import Timeline
-from tiletwin.simulator.machine.waits import Signal
-from tiletwin.simulator.machine.warp import Stateful, Warp
-
-if TYPE_CHECKING:
-    from tiletwin.simulator.loader.arguments import Arguments
-    from tiletwin.simulator.loader.kernel import Kernel
-    from tiletwin.simulator.loader.shared_layout import SharedLayout
+from tiletwin.simulator.machine.global_memory import Allocation
+from tiletwin.simulator.machine.warp import Warp
 
 MAX_PENDING = 4096  # asynchronous operations; beyond this the oldest completes
 
@@ -52,16 +50,17 @@ class AsyncOperation:
     issued_at: int
 
 
-class Machine(Stateful):
+class Machine(MachineView):
     """One launch in progress. `waiting` holds the first CTA of each cluster yet to start."""
 
     def __init__(
         self,
-        kernel: "Kernel",
+        kernel: Kernel,
         gpu: Gpu,
         geometry: Geometry,
-        shared_layout: "SharedLayout",
-        arguments: "Arguments",
+        shared_layout: SharedLayout,
+        allocations: dict[int, Allocation],
+        tensor_maps: dict[int, str],
         clusters: Sequence[Dim3],
         *,
         seed: int,
@@ -75,8 +74,8 @@ class Machine(Stateful):
         self.geometry: Geometry = geometry
         self.cluster_shape: Dim3 = geometry.cluster or (1, 1, 1)
         self.shared_layout: SharedLayout = shared_layout
-        self.allocations = arguments.allocations
-        self.tensor_maps = arguments.tensor_maps
+        self.allocations = allocations
+        self.tensor_maps = tensor_maps
         self.overlaps_previous = overlaps_previous
         self.random = random.Random(seed)
         self.findings = Findings()

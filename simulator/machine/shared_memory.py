@@ -8,11 +8,11 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.shared_memory import BARRIER_BYTES
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
-from tiletwin.simulator.checks.accesses import Access, Site
-from tiletwin.simulator.checks.clocks import PROXY_SHARED
 from tiletwin.simulator.checks.shadow import Shadow
 from tiletwin.simulator.checks.unwritten import ParkedDoubts
-from tiletwin.simulator.findings import Trap
+from tiletwin.simulator.core.accesses import Access, Site
+from tiletwin.simulator.core.clocks import PROXY_SHARED
+from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.machine.memory import GARBAGE, Memory
 
 if TYPE_CHECKING:

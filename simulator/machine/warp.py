@@ -4,72 +4,40 @@ A register is a numpy array of raw bits with an entry for each lane. It is repla
 changed in place, so registers and warps can share arrays freely.
 """
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.checks.accesses import Access, Site, WarpId
-from tiletwin.simulator.checks.clocks import Clock, WarpClocks
-from tiletwin.simulator.checks.unwritten import Doubt
-from tiletwin.simulator.machine.lanes import Lanes, lanes_of
+from tiletwin.simulator.core.accesses import Access, Site, WarpId
+from tiletwin.simulator.core.clocks import Clock, WarpClocks
+from tiletwin.simulator.core.lanes import Lanes, lanes_of
+from tiletwin.simulator.core.paths import Frame, Path
+from tiletwin.simulator.core.views import WarpView
+from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.machine.memory import LocalMemory
-from tiletwin.simulator.machine.waits import Wait, Waits
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from tiletwin.simulator.instructions.in_flight import InFlight
-    from tiletwin.simulator.loader.kernel import Routine, Step
     from tiletwin.simulator.machine.cta import Cta
     from tiletwin.simulator.machine.scheduler import Machine
 
-State = TypeVar("State")
+# What an instruction does to some lanes of a warp. One that may block is a generator.
+Action: TypeAlias = Callable[["Warp", Lanes], Waits | None]
 
 
-class Frame(NamedTuple):
-    """A call that has not returned."""
+class WarpAccess(Access):
+    """An access as the machine sees it, with the whole warp and not just a check's view of it."""
 
-    return_pc: int
-    callee: "Routine"
-    base: int  # where the callee's variables start in local memory
-    finish: "Callable[[Warp, Lanes], None]"  # hands the results back
+    __slots__ = ()
+    warp: "Warp"
 
 
-@dataclass(eq=False, slots=True)
-class Path:
-    """Lanes that are at the same instruction. A branch splits a path, and paths that meet merge."""
-
-    lanes: Lanes
-    pc: int  # the next step
-    stack: tuple[Frame, ...] = ()
-    suspended: Waits | None = None  # the rest of an instruction that blocked
-    wait: Wait | None = None  # why it sleeps
-    slept_on: Wait | None = None  # kept until it runs on, for the timeline
-    slept_since: int = 0
-    gathering: bool = False  # it stands at a collective instruction, for lanes on other paths
-
-
-class Stateful:
-    """Lets a family of instructions keep its own state on a warp, a CTA or the machine."""
-
-    def __init__(self) -> None:
-        self.states: dict[type, Any] = {}
-
-    def state(self, kind: type[State]) -> State:
-        """This object's one instance of `kind`, which is made as `kind(self)` on first use."""
-        state: State | None = self.states.get(kind)
-        if state is None:
-            state = self.states[kind] = kind(self)  # type: ignore[call-arg]
-        return state
-
-
-class Warp(Stateful):
+class Warp(WarpView):
     def __init__(self, cta: "Cta", index: int, first_agent: int) -> None:
         super().__init__()
-        self.cta = cta
+        self.cta: Cta = cta
         machine = cta.machine
         self.machine: Machine = machine
         self.index: int = index
@@ -80,10 +48,10 @@ class Warp(Stateful):
         self.path = Path(lanes_of(self.live), machine.kernel.entry.start)  # the one that runs
         self.paths = [self.path]
         self.registers = machine.kernel.fresh_registers(self)
-        self.in_flight: dict[int, InFlight] = {}  # registers that belong to a pending wgmma
-        self.doubts: dict[int, Doubt] = {}  # registers that depend on unwritten memory
+        self.in_flight = {}  # registers that belong to a pending wgmma
+        self.doubts = {}  # registers that depend on unwritten memory
         self.deferred: set[int] = set()  # registers that are stale until `catch_up` is called
-        self.catch_up: Callable[[], None] = lambda: None
+        self.catch_up = lambda: None
         self.local = LocalMemory()
         self.idle_steps = 0  # since it last changed anything that another warp could see
 
@@ -108,18 +76,14 @@ class Warp(Stateful):
         value: int = self.registers[slot].item(lanes.first)
         return value
 
-    def access(self, site: Site, lanes: Lanes) -> Access:
+    def access(self, site: Site, lanes: Lanes) -> WarpAccess:
         """Begin an access in which each of `lanes` touches one piece of memory, now."""
         tick = self.machine.history.tick(site, self.id)
-        return Access(site, self, tick, lanes.pick(self.agents), None, lanes)
+        return WarpAccess(site, self, tick, lanes.pick(self.agents), None, lanes)
 
-    def async_access(self, site: Site, agents: int | Array, issued: Clock) -> Access:
+    def async_access(self, site: Site, agents: int | Array, issued: Clock) -> WarpAccess:
         """Begin an access by asynchronous work, which follows only what `issued` knows."""
-        return Access(site, self, self.machine.history.tick(site, self.id), agents, issued)
-
-    def step_of(self, path: Path) -> "Step":
-        """The instruction that a path is running, is blocked in, or is gathering for."""
-        return self.machine.kernel.steps[path.pc if path.gathering else path.pc - 1]
+        return WarpAccess(site, self, self.machine.history.tick(site, self.id), agents, issued)
 
     def branch(self, lanes: Lanes, pc: int, stack: tuple[Frame, ...] | None = None) -> None:
         """Send some or all of the running path's lanes to `pc`."""

@@ -16,7 +16,7 @@ from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig as Matm
 from tiletwin.reference.kernels.blackwell import FusedSwiGLUMatmulConfig as SwiGLU
 from tiletwin.reference.problem import ORDERS, matmul_problem, swiglu_problem
 from tiletwin.reference.scaling.quantized import FORMATS, Quantized
-from tiletwin.simulator import call
+from tiletwin.simulator.calls import binding
 
 B200 = GPUS["b200"]
 LONE = {"cta_group": 1, "cluster_shape": (1, 1, 1)}
@@ -88,7 +88,7 @@ class Case:
 def simulate(case, seed=0):
     """Return the `Run` of a case's last kernel."""
     runs = []
-    call.run(case.named, case.lower, B200, seed, runs=runs)
+    binding.run(case.named, case.lower, B200, seed, runs=runs)
     return runs[-1]
 
 

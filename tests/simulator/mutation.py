@@ -11,7 +11,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from tiletwin.simulator import KernelError, SourceLine, launching
+from tiletwin.simulator import KernelError, SourceLine
+from tiletwin.simulator.calls import launch
 
 SYNCHRONISING = (
     *("bar.", "barrier.", "fence.", "membar.", "griddepcontrol.wait"),
@@ -57,7 +58,7 @@ def _removed(step):
 @contextmanager
 def _watching(change):
     """Pass every kernel's steps through `change`, and collect each launch's `Run`."""
-    load, make_run, runs = launching.load_kernel, launching.Run, []
+    load, make_run, runs = launch.load_kernel, launch.Run, []
 
     def load_changed(*args):
         kernel = load(*args)
@@ -67,7 +68,7 @@ def _watching(change):
         runs.append(make_run(machine))
         return runs[-1]
 
-    with patch.multiple(launching, load_kernel=load_changed, Run=record):
+    with patch.multiple(launch, load_kernel=load_changed, Run=record):
         yield runs
 
 

@@ -15,7 +15,7 @@ from tiletwin.hw.runtime import programs as on_hardware
 from tiletwin.reference import MatmulConfig, find_gpu
 from tiletwin.reference.kernels.stages import stage_bytes, stage_layouts
 from tiletwin.reference.problem import matmul_problem
-from tiletwin.simulator import call as simulated
+from tiletwin.simulator.calls import binding as simulated
 
 PROBES = Path(__file__).parent
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.simulator.machine.kernels import clean, quotes, run, verdicts
+from tests.simulator.kernels import clean, quotes, run, verdicts
 from tiletwin import simulator
 
 POKE = "k(int* x, long long index) { x[index] = 1; }"

@@ -1,0 +1,1 @@
+"""The public functions, and the `Run` that a launch gives back."""

@@ -1,0 +1,102 @@
+"""`matmul` and `swiglu`, by executing the PTX of the kernels that `hw` would launch."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tiletwin.hw.lowering.matmul import lower_product, require_kernels
+from tiletwin.hw.lowering.operands import name_arrays
+from tiletwin.hw.program.launches import Program, Scalar, View
+from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arrays import AnyArray
+from tiletwin.reference.base.gpus import Gpu, find_gpu
+from tiletwin.reference.base.progress import Progress
+from tiletwin.reference.problem import Config, Operand, Problem, matmul_problem, swiglu_problem
+from tiletwin.simulator.calls.binding import run
+from tiletwin.simulator.calls.run import Run
+
+
+def matmul(
+    a: Operand,
+    b: Operand,
+    config: Config = None,
+    *,
+    transpose_b: bool | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool | None = None,
+    epilogue: Epilogue | None = None,
+    gpu: str | Gpu = "h100",
+    seed: int = 0,
+    sm_count: int | None = None,
+    progress: Progress | None = None,
+    runs: list[Run] | None = None,
+) -> AnyArray:
+    """Multiply as `gpu` would, with every check on, and raise `KernelError` if one fails.
+
+    `seed` decides how warps interleave and when asynchronous work completes. A small `sm_count`
+    makes each persistent CTA take several tiles of a small problem. `progress` is called with the
+    fraction that is done. `runs` is a list that gains each kernel's `Run`, with its events.
+    """
+    problem = matmul_problem(
+        a,
+        b,
+        config,
+        gpu=_machine(gpu, sm_count),
+        transpose_b=transpose_b,
+        out_dtype=out_dtype,
+        use_fast_accum=use_fast_accum,
+        epilogue=epilogue,
+    )
+    return _product(problem, a, b, epilogue, seed, progress, runs)
+
+
+def swiglu(
+    x: Operand,
+    w: Operand,
+    bias: AnyArray | None = None,
+    config: Config = None,
+    *,
+    order: str | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool | None = None,
+    gpu: str | Gpu = "h100",
+    seed: int = 0,
+    sm_count: int | None = None,
+    progress: Progress | None = None,
+    runs: list[Run] | None = None,
+) -> AnyArray:
+    """Compute silu(gate) · up as `gpu` would.
+
+    `w` is [2H, K], and `order` must say how its rows are arranged. The rest is as for `matmul`.
+    """
+    problem = swiglu_problem(
+        x,
+        w,
+        bias,
+        config,
+        gpu=_machine(gpu, sm_count),
+        order=order,
+        out_dtype=out_dtype,
+        use_fast_accum=use_fast_accum,
+    )
+    return _product(problem, x, w, Epilogue(bias=bias), seed, progress, runs)
+
+
+def _machine(gpu: str | Gpu, sm_count: int | None) -> Gpu:
+    model = require_kernels(find_gpu(gpu))
+    return model if sm_count is None else replace(model, sm_count=sm_count)
+
+
+def _product(
+    problem: Problem,
+    a: Operand,
+    b: Operand,
+    epilogue: Epilogue | None,
+    seed: int,
+    progress: Progress | None,
+    runs: list[Run] | None,
+) -> AnyArray:
+    def lower(_: Gpu, views: Mapping[str, View | Scalar]) -> Program:
+        return lower_product(problem, a, b, epilogue, views)
+
+    return run(name_arrays(a, b, epilogue), lower, problem.gpu, seed, progress, runs)["out"]

@@ -1,0 +1,186 @@
+"""`launch`: check a launch as the driver would, then run it on the simulated machine."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from itertools import product
+from numbers import Integral
+
+import numpy as np
+
+from tiletwin.hw.program.geometry import Dims, Geometry, as_dim3, check_geometry
+from tiletwin.hw.program.launches import Dim3
+from tiletwin.hw.program.source import Source, read_source
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
+from tiletwin.reference.base.gpus import Gpu, find_gpu
+from tiletwin.reference.base.progress import Progress
+from tiletwin.reference.layouts.shared_memory import Buffer
+from tiletwin.simulator.calls.run import Run
+from tiletwin.simulator.checks.argument_types import check_argument_types
+from tiletwin.simulator.checks.shadow import CTA_BITS
+from tiletwin.simulator.core.kernel import Kernel
+from tiletwin.simulator.core.shared_layout import SharedLayout
+from tiletwin.simulator.loader.arguments import Arguments
+from tiletwin.simulator.loader.breakpoints import with_breakpoint
+from tiletwin.simulator.loader.linker import load_kernel
+from tiletwin.simulator.machine.global_memory import Uninitialized
+from tiletwin.simulator.machine.scheduler import Machine
+
+MAX_STEPS = 1_000_000
+MAX_CTAS = 2**CTA_BITS
+
+
+def launch(
+    kernel: str | os.PathLike[str] | Source,
+    entry: str,
+    *,
+    grid: Dims,
+    block: Dims,
+    args: Sequence[object],
+    shared_bytes: int = 0,
+    cluster: Dims | None = None,
+    gpu: str | Gpu = "h100",
+    seed: int = 0,
+    ctas: Iterable[Dims] | None = None,
+    uninitialized: Iterable[Array | Uninitialized] = (),
+    buffers: Iterable[Buffer] = (),
+    overlaps_previous: bool = False,
+    stop_at: int | str | None = None,
+    max_steps: int | None = MAX_STEPS,
+    progress: Progress | None = None,
+) -> Run:
+    """Run anyone's CUDA C++ or PTX with no GPU, and return what is wrong with it.
+
+    `args` are numpy arrays (updated in place), numpy scalars, None, `hw.TensorMap`s, and tuples of
+    these for structs. `seed` decides how warps interleave and when asynchronous work completes.
+
+    ctas: run only these CTAs of the grid, each with its cluster.
+    uninitialized: arrays that hold nothing yet, so that reading an unwritten byte is an error.
+    buffers: names for parts of dynamic shared memory, for findings to use.
+    overlaps_previous: a programmatic dependent launch, which needs `griddepcontrol.wait`.
+    stop_at: pause before a line, a "file:line" or each "barrier". See `Run.stop`.
+    max_steps: the instructions that one CTA's warps may run, or None for no limit.
+    progress: called with the fraction that is done, as each cluster ends.
+
+    >>> import numpy as np
+    >>> source = '''extern "C" __global__ void reverse(int* x) {
+    ...   __shared__ int tile[64];
+    ...   tile[threadIdx.x] = x[threadIdx.x];
+    ...   x[threadIdx.x] = tile[63 - threadIdx.x];
+    ... }'''
+    >>> run = launch(source, "reverse", grid=1, block=64, args=[np.arange(64, dtype=np.int32)])
+    >>> [(finding.kind, finding.line) for finding in run.findings]
+    [('race', 3)]
+    """
+    gpu, source = find_gpu(gpu), read_source(kernel)
+    _check_integer(seed, "seed")
+    if max_steps is not None and _check_integer(max_steps, "max_steps") < 1:
+        raise InvalidValueError(f"max_steps is {max_steps}, but must be 1 or more, or None.")
+    if not isinstance(entry, str):
+        raise InvalidTypeError(f"entry is {entry!r}, but must be the kernel's name.")
+    check_geometry(gpu, grid=grid, block=block, cluster=cluster, shared_bytes=shared_bytes)
+    loaded = load_kernel(source, entry, gpu)
+    if cluster is None:
+        cluster = loaded.entry.function.directives.get("reqnctapercluster")
+    geometry = check_geometry(
+        gpu, grid=grid, block=block, cluster=cluster, shared_bytes=shared_bytes
+    )
+    _check_directives(loaded, geometry)
+    if isinstance(uninitialized, np.ndarray | Uninitialized):
+        uninitialized = [uninitialized]
+    blanks = [x if isinstance(x, Uninitialized) else Uninitialized(x) for x in uninitialized]
+    runnable = loaded if stop_at is None else with_breakpoint(loaded, stop_at, source.name)
+    layout = _shared_layout(loaded, gpu, geometry.shared_bytes, tuple(buffers))
+    arguments = Arguments(loaded, args, blanks)
+    machine = Machine(
+        runnable,
+        gpu,
+        geometry,
+        layout,
+        arguments.allocations,
+        arguments.tensor_maps,
+        _clusters_to_run(geometry, ctas),
+        seed=int(seed),
+        overlaps_previous=overlaps_previous,
+        max_steps=max_steps,
+        progress=progress,
+    )
+    check_argument_types(loaded, args, machine.findings)
+    return Run(machine)
+
+
+def _check_integer(value: int, what: str) -> int:
+    if not isinstance(value, Integral):
+        raise InvalidTypeError(f"{what} is {value!r}, but must be an integer.")
+    return value
+
+
+def _check_directives(kernel: Kernel, geometry: Geometry) -> None:
+    """Refuse a launch that the kernel's own bounds rule out."""
+    directives, block = kernel.entry.function.directives, geometry.block
+    if "maxntid" in directives and math.prod(block) > math.prod(directives["maxntid"]):
+        raise InvalidValueError(
+            f"block is {block}, but the kernel's __launch_bounds__ allow at most "
+            f"{math.prod(directives['maxntid'])} threads."
+        )
+    for directive, what, given in [
+        ("reqntid", "block", block),
+        ("reqnctapercluster", "cluster", geometry.cluster),
+    ]:
+        if directive in directives and as_dim3(directives[directive], what) != given:
+            raise InvalidValueError(
+                f"{what} is {given}, but the kernel needs {as_dim3(directives[directive], what)}."
+            )
+
+
+def _shared_layout(
+    kernel: Kernel, gpu: Gpu, dynamic_bytes: int, buffers: tuple[Buffer, ...]
+) -> SharedLayout:
+    if not all(isinstance(buffer, Buffer) for buffer in buffers):
+        raise InvalidTypeError("buffers must hold Buffer objects, as a shared-memory plan does.")
+    layout = SharedLayout(
+        kernel.shared_variables,
+        kernel.dynamic_shared_name,
+        kernel.dynamic_shared_start,
+        dynamic_bytes,
+        buffers,
+        kernel.uses_reserved_shared,
+    )
+    total = layout.end - layout.start
+    if total > gpu.shared_bytes_per_cta:
+        raise InvalidValueError(
+            f"the kernel needs {total} bytes of shared memory, {dynamic_bytes} of them dynamic, "
+            f"and a CTA on {gpu.name} may have {gpu.shared_bytes_per_cta}. Use smaller tiles."
+        )
+    return layout
+
+
+def _clusters_to_run(geometry: Geometry, ctas: Iterable[Dims] | None) -> list[Dim3]:
+    """The index of the first CTA of each cluster, in the order in which they start."""
+    grid, shape = geometry.grid, geometry.cluster or (1, 1, 1)
+    if ctas is None:
+        _check_cta_count(math.prod(grid))
+        axes = [range(0, size, step) for size, step in zip(grid, shape, strict=True)]
+        return [(x, y, z) for z, y, x in product(*reversed(axes))]
+    if not isinstance(ctas, Iterable):
+        raise InvalidTypeError(f"ctas is {ctas!r}, but must be a list of CTA indices.")
+    firsts: dict[Dim3, None] = {}
+    for cta in ctas:
+        index = as_dim3(cta, "an entry of ctas", fill=0)
+        if not all(0 <= i < size for i, size in zip(index, grid, strict=True)):
+            raise InvalidValueError(f"ctas has {index}, which is outside the grid {grid}.")
+        x, y, z = (i - i % step for i, step in zip(index, shape, strict=True))
+        firsts[x, y, z] = None
+        _check_cta_count(len(firsts) * math.prod(shape))
+    if not firsts:
+        raise InvalidValueError("ctas is empty, so nothing would be checked. Name a CTA or more.")
+    return list(firsts)
+
+
+def _check_cta_count(count: int) -> None:
+    if count > MAX_CTAS:
+        raise InvalidValueError(
+            f"the launch has {count} CTAs, and the simulator runs at most {MAX_CTAS}. Choose some "
+            "with ctas=, such as the first and the last."
+        )

@@ -1,0 +1,102 @@
+"""Who touched memory, with which instruction, and knowing what."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from tiletwin.hw.program.launches import Dim3
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.layouts.fragments import WARP_THREADS
+from tiletwin.simulator.core.clocks import Clock, Scope
+from tiletwin.simulator.core.findings import SourceLine
+
+if TYPE_CHECKING:
+    from tiletwin.simulator.core.doubts import UnwrittenRead
+    from tiletwin.simulator.core.lanes import Lanes
+    from tiletwin.simulator.core.views import WarpView
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Site:
+    """An instruction that touches memory, as the checks see it."""
+
+    where: SourceLine
+    name: str  # what a finding calls it, such as "store" or "TMA load"
+    asynchronous: bool = False  # it completes later, and something must wait for it
+    async_proxy: bool = False  # it goes around the threads' view of memory
+    collective: bool = False  # the whole warp makes it together
+    atomic_scope: Scope = 0  # within this scope it may race with other atomic accesses
+    follows_values: bool = False  # it fills registers, so `unwritten` can see what they affect
+    advice: str = ""  # how to wait for it
+
+
+@dataclass(frozen=True, slots=True)
+class WarpId:
+    """Names a warp, even after its registers are gone. Serials count in order of starting."""
+
+    block_index: Dim3
+    warp: int
+    cta_serial: int
+    cluster_serial: int
+    first_agent: int
+
+    @property
+    def cta_name(self) -> str:
+        return cta_name(self.block_index)
+
+    def thread_name(self, agent: int) -> str:
+        """Name the thread that is `agent`, or just the warp if the agent is its async work."""
+        lane = agent - self.first_agent
+        if not 0 <= lane < WARP_THREADS:
+            return str(self)
+        return f"thread {self.warp * WARP_THREADS + lane} ({self})"
+
+    def __str__(self) -> str:
+        return f"warp {self.warp} of {self.cta_name}"
+
+
+def cta_name(index: Dim3) -> str:
+    return f"CTA {index[0]}" if index[1:] == (0, 0) else f"CTA {index}"
+
+
+class History:
+    """The instruction and the warp behind every tick. 0 means never, and 1 is the launch."""
+
+    def __init__(self) -> None:
+        self._sites: list[Site] = []
+        self._warps: list[WarpId] = []
+
+    def now(self) -> int:
+        return len(self._sites) + 1
+
+    def tick(self, site: Site, warp: WarpId) -> int:
+        self._sites.append(site)
+        self._warps.append(warp)
+        return len(self._sites) + 1
+
+    def __getitem__(self, tick: int) -> tuple[Site, WarpId]:
+        return self._sites[tick - 2], self._warps[tick - 2]
+
+
+@dataclass(slots=True)
+class Access:
+    """One execution of a site. Make it with `Warp.access` or `Warp.async_access`."""
+
+    site: Site
+    warp: "WarpView"
+    tick: int
+    agents: int | Array  # one for all the pieces, or one for each
+    clock: Clock | None = None  # of asynchronous work: what was known when it was issued
+    lanes: "Lanes | None" = None  # of threads' work: the lane behind each piece
+    unwritten: "UnwrittenRead | None" = None  # set by a read that finds such bytes
+    doubted: "UnwrittenRead | None" = None  # of a store: what of its data depends on such bytes
+
+    def part(self, lanes: "Lanes | None", pieces: Array) -> Self:
+        """The same access, cut down to some of its pieces."""
+        agents = self.agents if isinstance(self.agents, int) else self.agents[pieces]
+        doubted = self.doubted and self.doubted._replace(mask=self.doubted.mask[pieces])
+        return type(self)(self.site, self.warp, self.tick, agents, self.clock, lanes, None, doubted)
+
+    def who(self, piece: int) -> str:
+        """Name whoever touched one piece."""
+        agent = self.agents if isinstance(self.agents, int) else int(self.agents[piece])
+        return self.warp.id.thread_name(agent)

@@ -1,0 +1,93 @@
+"""A kernel that is ready to run: its steps, its registers and the places of its variables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.layouts.shared_memory import Buffer
+from tiletwin.simulator.core.findings import SourceLine
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.core.waits import Waits
+from tiletwin.simulator.ptx.syntax import Function, Instruction, Variable
+
+if TYPE_CHECKING:
+    from tiletwin.simulator.core.stretches import Stretch
+    from tiletwin.simulator.core.views import WarpView
+
+
+@dataclass(slots=True)
+class Step:
+    """A decoded instruction. Registers are slots: indices into a warp's list of arrays."""
+
+    run: Callable[[Any, Lanes], Waits | None]  # an `Action`, which takes a warp of the machine
+    instruction: Instruction
+    where: SourceLine
+    registers: tuple[int, ...] = ()  # those that it reads, and then its `results`
+    results: tuple[int, ...] = ()
+    guard: int | None = None
+    guard_is_negated: bool = False
+    members: Callable[[Any, Lanes], int] | None = None  # the lanes that must run it together
+    targets: tuple[int, ...] = ()  # where it may branch to
+    operands: tuple[int, ...] | None = None  # all that it reads, if it is plain arithmetic
+    stretch: "Stretch | None" = None  # the arithmetic that starts here, to be run in one go
+    block_end: int = 0  # the first step after its basic block
+    rank: int = -1  # its place in the order of `flow`, if it can be reached
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        return self.registers[: len(self.registers) - len(self.results)]
+
+
+@dataclass(eq=False)
+class Routine:
+    """A function's place in the kernel. Its parameters and local variables make up its frame."""
+
+    function: Function
+    start: int = 0
+    frame_bytes: int = 0
+    frame_offsets: dict[str, int] = field(default_factory=dict)
+    slots: dict[str, int] = field(default_factory=dict)  # by register name
+    address_slots: dict[int, int] = field(default_factory=dict)  # hold frame base + this offset
+
+
+@dataclass
+class Kernel:
+    """An entry and the functions that it calls. It holds nothing of any one launch."""
+
+    entry: Routine
+    routines: list[Routine]
+    steps: list[Step]
+    initial_registers: list[Array]  # constants have slots too
+    per_warp_registers: dict[int, Callable[[Any], Array]]  # such as %tid.x
+    parameter_names: list[str]
+    parameter_types: list[str]  # as the source spells them, or empty
+    parameter_offsets: list[int]
+    parameter_bytes: int
+    shared_variables: list[Buffer]
+    dynamic_shared_name: str
+    dynamic_shared_start: int
+    uses_reserved_shared: bool
+    global_variables: list[tuple[Variable, Array]]  # with their first bytes, in order of region
+
+    def fresh_registers(self, warp: "WarpView") -> list[Array]:
+        registers = self.initial_registers.copy()
+        for slot, value in self.per_warp_registers.items():
+            registers[slot] = value(warp)
+        return registers
+
+    def loop_at(self, warp: "WarpView") -> SourceLine:
+        """The line that closes the innermost loop around a warp's next instruction."""
+        here = self.steps[warp.path.pc]
+        loops = self.loops_around(here)
+        return (loops[0][1] if loops else here).where
+
+    def loops_around(self, here: Step) -> list[tuple[Step, Step]]:
+        """The first step and the closing branch of each loop around a step, innermost first."""
+        loops = [
+            (self.steps[pc], step)
+            for step in self.steps
+            for pc in step.targets
+            if self.steps[pc].rank <= here.rank <= step.rank
+        ]
+        return sorted(loops, key=lambda loop: loop[1].rank)

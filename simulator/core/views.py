@@ -1,0 +1,128 @@
+"""What a check may see of the machine. The classes of `machine` derive from these."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tiletwin.hw.program.launches import Dim3
+from tiletwin.reference.base.element_types import Array
+from tiletwin.simulator.core.accesses import Access, History, Site, WarpId
+from tiletwin.simulator.core.clocks import NOTHING, Clock, WarpClocks
+from tiletwin.simulator.core.doubts import Doubt
+from tiletwin.simulator.core.findings import Findings
+from tiletwin.simulator.core.kernel import Kernel, Step
+from tiletwin.simulator.core.paths import Path
+from tiletwin.simulator.core.stretches import Memo, Stretch
+from tiletwin.simulator.core.timeline import Timeline
+
+State = TypeVar("State")
+
+
+class Stateful:
+    """Lets a family of instructions keep its own state on a warp, a CTA or the machine."""
+
+    def __init__(self) -> None:
+        self.states: dict[type, Any] = {}
+
+    def state(self, kind: type[State]) -> State:
+        """This object's one instance of `kind`, which is made as `kind(self)` on first use."""
+        state: State | None = self.states.get(kind)
+        if state is None:
+            state = self.states[kind] = kind(self)  # type: ignore[call-arg]
+        return state
+
+
+class MachineView(Stateful):
+    """One launch in progress."""
+
+    kernel: Kernel
+    findings: Findings
+    history: History
+    timeline: Timeline
+    memos: Mapping[Stretch, Memo]
+    overlaps_previous: bool
+    changes: int
+
+    @property
+    def warps(self) -> Iterator["WarpView"]:
+        """Those of the clusters that are running."""
+        raise NotImplementedError
+
+
+class ClusterView(Stateful):
+    serial: int
+    agent_count: int
+
+    @property
+    def warps(self) -> Sequence["WarpView"]:
+        raise NotImplementedError
+
+    def agent(self, key: Hashable, count: int = 1) -> int:
+        """The number of the agent called `key` in clocks, or of the first of `count` of them."""
+        raise NotImplementedError
+
+
+class MemoryView:
+    def describe(self, offset: int) -> str:
+        """Name a byte in the user's terms."""
+        raise NotImplementedError
+
+
+class CtaView(Stateful):
+    machine: MachineView
+    cluster: ClusterView
+    index: Dim3
+    rank: int
+    shared: MemoryView
+    warps: Sequence["WarpView"]
+
+
+class WarpView(Stateful):
+    machine: MachineView
+    cta: CtaView
+    index: int
+    id: WarpId
+    clocks: WarpClocks
+    live: int
+    path: Path
+    paths: list[Path]
+    registers: list[Array]
+    in_flight: dict[int, tuple[Any, int | None]]
+    doubts: dict[int, Doubt]
+    catch_up: Callable[[], None]
+
+    def step_of(self, path: Path) -> Step:
+        """The instruction that a path is running, is blocked in, or is gathering for."""
+        return self.machine.kernel.steps[path.pc if path.gathering else path.pc - 1]
+
+    def wake(self, path: Path) -> None:
+        """Let a path that sleeps look again."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True)
+class Phase:
+    """What went into one phase. A fresh barrier acts as if phase -1 had just ended."""
+
+    number: int
+    clock: Clock = NOTHING  # all that its waiters come to follow
+    arrivals: list[tuple[Access, int]] = field(default_factory=list)  # with their counts
+    expected: dict[Site, int] = field(default_factory=dict)  # bytes, by who announced them
+    delivered: dict[Site, int] = field(default_factory=dict)
+    end_tick: int = 0
+    waiters: dict[WarpView, Access] = field(default_factory=dict)  # who has seen it end
+
+
+class BarrierView:
+    """An mbarrier."""
+
+    cta: CtaView
+    agent: int
+    count: int
+    pending: int
+    init: Access
+    init_is_fenced: bool
+    users: set[tuple[WarpView, Site]]
+    phase: Phase
+    previous: Phase
+    before_previous: Phase

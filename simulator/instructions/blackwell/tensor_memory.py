@@ -1,0 +1,166 @@
+"""One CTA's tensor memory: its cells, which columns are allocated, and who last touched them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.kernels.blackwell.tensor_memory import COLUMNS, LANES
+from tiletwin.simulator.core.findings import SourceLine, Trap
+from tiletwin.simulator.core.waits import Signal
+from tiletwin.simulator.instructions.blackwell.ordering import TensorAccess, judge, report
+from tiletwin.simulator.instructions.decoder import Decoder
+from tiletwin.simulator.machine.cta import Cta
+from tiletwin.simulator.machine.scheduler import Machine
+from tiletwin.simulator.machine.warp import Warp
+
+# No instruction touches fewer neighbouring lanes, so the checks need be no finer.
+BAND_LANES = 16
+ALL_BANDS = slice(0, LANES // BAND_LANES)
+
+
+class Region(NamedTuple):
+    """Some bands of 16 lanes, in a run of columns."""
+
+    bands: slice
+    columns: slice
+
+
+def columns_from(first: int, count: int, bands: slice = ALL_BANDS) -> Region:
+    return Region(bands, slice(first, first + count))
+
+
+def split_address(address: int) -> tuple[int, int]:
+    """Return the lane and the column. CuTe keeps a scale's id in the top two bits."""
+    return address >> 16 & 0x3FFF, address & 0xFFFF
+
+
+@dataclass(frozen=True)
+class Block:
+    """The columns of one `tcgen05.alloc`."""
+
+    columns: int
+    where: SourceLine
+
+
+class TensorMemory:
+    """Get it with `cta.state(TensorMemory)`. Fresh cells are garbage, which here is a NaN."""
+
+    def __init__(self, cta: Cta) -> None:
+        self.cta = cta
+        self.cells = np.full((LANES, COLUMNS), 0xFFFFFFFF, np.uint32)
+        self.blocks: dict[int, Block] = {}  # by first column
+        self.smallest_request = COLUMNS
+        self.may_allocate = True
+        self.freed = Signal()
+        self._allocated = np.zeros(COLUMNS, bool)
+        self._written = np.zeros((ALL_BANDS.stop, COLUMNS), bool)
+        # An agent works in order, so only its latest read and its latest write of a cell matter.
+        self._ticks: dict[tuple[int, bool], Array] = {}  # by (agent, whether it wrote)
+        cta.exit_hooks.append(self._report_leaks)
+
+    def first_fit(self, columns: int) -> int | None:
+        """The lowest free run of columns that starts on a multiple of its size."""
+        taken = self._allocated.reshape(-1, columns).any(axis=1)
+        return None if taken.all() else int(taken.argmin()) * columns
+
+    def allocate(self, first: int, block: Block) -> None:
+        self.blocks[first] = block
+        self._allocated[first : first + block.columns] = True
+
+    def free(self, first: int, access: TensorAccess) -> None:
+        """Whoever gets these columns next may overwrite them, so freeing them is like a write."""
+        region = columns_from(first, self.blocks[first].columns)
+        self.write(region, access)
+        del self.blocks[first]
+        self._allocated[region.columns] = self._written[region] = False
+        self.freed.notify()
+
+    def read(self, region: Region, access: TensorAccess) -> None:
+        """Check and record a read."""
+        self._touch(region, access, writes=False)
+        if not self._written[region].all():
+            self.cta.machine.findings.add(
+                "uninitialized",
+                "error",
+                access.site.where,
+                f"this {access.site.name} by {access.warp} reads "
+                f"{self._describe(region, ~self._written[region])}, which nothing has written.",
+                fix="Start an accumulator with an MMA that does not add the old D, and give every "
+                "quarter of the lanes its copy of the scales.",
+            )
+
+    def write(self, region: Region, access: TensorAccess) -> None:
+        """Check and record a write."""
+        self._touch(region, access, writes=True)
+        self._written[region] = True
+
+    def _touch(self, region: Region, access: TensorAccess, writes: bool) -> None:
+        columns = region.columns
+        if columns.start < 0 or columns.stop > COLUMNS or not self._allocated[columns].all():
+            held = [f"{at} to {at + block.columns - 1}" for at, block in self.blocks.items()]
+            raise Trap(
+                "out-of-bounds",
+                f"this {access.site.name} by {access.warp} touches columns {columns.start} to "
+                f"{columns.stop - 1} of tensor memory, but {self.cta} holds "
+                f"{', '.join(held) or 'none'}.",
+                "Allocate enough columns, and free them only after their last use.",
+            )
+        for (agent, wrote), ticks in self._ticks.items():
+            tick = int(ticks[region].max()) if wrote or writes else 0
+            if tick and (race := judge(agent, tick, access)):
+                cell = self._describe(region, ticks[region] == tick)
+                report(race, cell, tick, wrote, access, writes)
+        key = access.agent, writes
+        if key not in self._ticks:
+            self._ticks[key] = np.zeros(self._written.shape, np.int32)
+        self._ticks[key][region] = access.tick
+
+    def _describe(self, region: Region, chosen: Array) -> str:
+        band, column = np.argwhere(chosen)[0]
+        lane = BAND_LANES * range(ALL_BANDS.stop)[region.bands][band]
+        cell = f"lane {lane}, column {region.columns.start + column} of tensor memory"
+        return cell + self.cta.shared.owner
+
+    def _report_leaks(self, last: Warp) -> None:
+        for block in self.blocks.values():
+            self.cta.machine.findings.add(
+                "tensor-memory",
+                "error",
+                block.where,
+                f"{self.cta} exits without freeing these {block.columns} columns of tensor memory.",
+                related=[("the exit", last.step_of(last.path).where)],
+                fix="Run tcgen05.dealloc before the exit.",
+            )
+
+
+class _KernelGroup:
+    def __init__(self, machine: Machine) -> None:
+        self.size = 0
+
+
+def take_cta_group(d: Decoder) -> int:
+    """Read `.cta_group`, the number of CTAs that an instruction acts on."""
+    d.needs_capability(100, 100)
+    return int(d.require("cta_group::1", "cta_group::2")[-1])
+
+
+def ctas_of_group(warp: Warp, size: int) -> list[Cta]:
+    """The warp's CTA alone, or its pair with the even CTA first."""
+    kernel, cta = warp.machine.state(_KernelGroup), warp.cta
+    kernel.size = kernel.size or size
+    if size != kernel.size:
+        raise Trap(
+            "tensor-memory",
+            f"this instruction has cta_group::{size}, but an earlier one had {kernel.size}.",
+            "Give every tcgen05 instruction of a kernel the same cta_group.",
+        )
+    if len(cta.cluster.ctas) % size:
+        raise Trap(
+            "tensor-memory",
+            f"cta_group::2 needs pairs of CTAs, but the cluster has {len(cta.cluster.ctas)}.",
+            "Launch with a cluster of even size.",
+        )
+    first = cta.rank - cta.rank % size
+    return cta.cluster.ctas[first : first + size]

@@ -1,0 +1,199 @@
+"""`tcgen05.ld`, `st` and `wait`: between a warp's registers and its quarter of tensor memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.kernels.blackwell.tensor_memory import (
+    LANES,
+    QUARTER_LANES,
+    REGISTERS_PER_REPEAT,
+    register_cells,
+)
+from tiletwin.simulator.core.accesses import Site
+from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.instructions.blackwell.allocation import take_sync_aligned
+from tiletwin.simulator.instructions.blackwell.ordering import (
+    LOAD,
+    STORE,
+    Fences,
+    TensorAccess,
+    warp_agent,
+)
+from tiletwin.simulator.instructions.blackwell.tensor_memory import (
+    BAND_LANES,
+    Region,
+    TensorMemory,
+    columns_from,
+    split_address,
+)
+from tiletwin.simulator.instructions.decoder import Decoder, Pointer, instruction
+from tiletwin.simulator.instructions.loads import require_whole_warp
+from tiletwin.simulator.machine.scheduler import AsyncOperation
+from tiletwin.simulator.machine.warp import Action, Warp
+from tiletwin.simulator.ptx.syntax import Operand
+
+MAX_REGISTERS = 128
+
+
+@dataclass(frozen=True)
+class _Transfer:
+    """The cells that one `ld` or `st` moves, relative to its address."""
+
+    site: Site
+    address: Pointer
+    lane: Array  # [thread, register], and with 16-bit packing a last axis for the two halves
+    column: Array
+    runs: list[tuple[int, int]]  # (first column, count)
+
+    def locate(self, warp: Warp, lanes: Lanes) -> tuple[tuple[Array, Array], list[Region]]:
+        """Return an index into the cells, and the regions that it covers."""
+        addresses = self.address.addresses(warp, lanes)
+        if np.count_nonzero(addresses != addresses[0]):
+            raise Trap(
+                "divergence",
+                f"the lanes of {warp} give this {self.site.name} different addresses.",
+                "Pass the address of the warp's first cell in every lane.",
+            )
+        lane, column = split_address(int(addresses[0]))
+        lane, height = self._own_lane(warp, lane), int(self.lane.max()) + 1
+        if lane % height:
+            raise Trap(
+                "misaligned",
+                f"this {self.site.name} by {warp} moves {height} lanes from lane {lane}.",
+                f"Start on a multiple of {height}.",
+            )
+        bands = slice(lane // BAND_LANES, (lane + height) // BAND_LANES)
+        regions = [columns_from(column + first, count, bands) for first, count in self.runs]
+        return (lane + self.lane, column + self.column), regions
+
+    def begin(self, warp: Warp) -> TensorAccess:
+        agent = warp_agent(warp.cta.cluster, warp.id, self.site.name)
+        tick = warp.machine.history.tick(self.site, warp.id)
+        known, fenced = warp.clocks.known(), warp.state(Fences).known
+        return TensorAccess(self.site, warp, agent, tick, known, fenced)
+
+    def _own_lane(self, warp: Warp, lane: int) -> int:
+        """Inferred: DeepGEMM leaves the quarter out of the address, so the hardware supplies it."""
+        quarter = warp.index * QUARTER_LANES % LANES
+        if lane - lane % QUARTER_LANES != quarter:
+            warp.machine.findings.add(
+                "tensor-memory",
+                "warning",
+                self.site.where,
+                f"this {self.site.name} by {warp} names lane {lane}, but the warp can reach only "
+                f"lanes {quarter} to {quarter + QUARTER_LANES - 1}, and gets those instead.",
+                fix="Add (32 * (warp % 4)) << 16 to the address, and use four warps for 128 lanes.",
+            )
+        return quarter + lane % QUARTER_LANES
+
+
+def _decode(
+    d: Decoder,
+    site: Site,
+    address: Operand,
+    more: tuple[Operand, ...],
+    registers: int,
+    packing: str,
+) -> _Transfer:
+    shape = d.require(*REGISTERS_PER_REPEAT)
+    repeats = int(d.require(*(f"x{2**power}" for power in range(8)))[1:])
+    is_packed = d.take(packing) is not None
+    d.require("b32")
+    needed = repeats * REGISTERS_PER_REPEAT[shape]
+    if registers != needed or needed > MAX_REGISTERS:
+        raise d.error(
+            f"has {registers} registers, but needs {needed}, and at most {MAX_REGISTERS}."
+        )
+    if len(more) != (shape == "16x32bx2"):
+        raise d.error("takes the second half's offset with shape .16x32bx2, and with no other.")
+
+    lane, column = register_cells(shape, registers)
+    width = int(column.max()) + 1
+    if is_packed:  # a register is the low halves of two neighbouring cells
+        lane, column, width = lane[..., None], 2 * column[..., None] + np.arange(2), 2 * width
+    runs = [(0, width)]
+    if more:
+        second_half = d.integer(more[0])
+        column = np.concatenate([column[:16], column[16:] + second_half])
+        runs.append((second_half, width))
+    return _Transfer(site, d.pointer(address, "tensor"), lane, column, runs)
+
+
+@instruction("tcgen05.ld")
+def load(d: Decoder) -> Action:
+    """A use of the registers waits for them by itself, so they are filled at once.
+
+    Only `tcgen05.wait::ld` tells other instructions that the cells have been read.
+    """
+    take_sync_aligned(d)
+    registers, address, *more = d.operands(2, 3)
+    results = [d.result(register, "b32") for register in d.items(registers)]
+    advice = "Run tcgen05.wait::ld after a load, and only then the barrier that frees its cells."
+    site = d.site(LOAD, asynchronous=True, advice=advice)
+    transfer = _decode(d, site, address, tuple(more), len(results), "pack::16b")
+
+    def run(warp: Warp, lanes: Lanes) -> None:
+        require_whole_warp(warp, lanes, d.name)
+        memory, access = warp.cta.state(TensorMemory), transfer.begin(warp)
+        index, regions = transfer.locate(warp, lanes)
+        for region in regions:
+            memory.read(region, access)
+        cells: Array = memory.cells[index]
+        if cells.ndim == 3:
+            cells = cells[..., 0] & 0xFFFF | cells[..., 1] << 16
+        for slot, values in zip(results, cells.T.copy(), strict=True):
+            warp.write(slot, values, lanes)
+
+    return run
+
+
+class _Stores:
+    def __init__(self, warp: Warp) -> None:
+        self.latest: AsyncOperation | None = None
+
+
+@instruction("tcgen05.st")
+def store(d: Decoder) -> Action:
+    take_sync_aligned(d)
+    address, *more, registers = d.operands(2, 3)
+    sources = d.source_list(d.items(registers), "b32")
+    advice = "Run tcgen05.wait::st after a store, and then a barrier if another warp is next."
+    site = d.site(STORE, asynchronous=True, advice=advice)
+    transfer = _decode(d, site, address, tuple(more), len(sources), "unpack::16b")
+
+    def run(warp: Warp, lanes: Lanes) -> None:
+        require_whole_warp(warp, lanes, d.name)
+        memory, access = warp.cta.state(TensorMemory), transfer.begin(warp)
+        index, regions = transfer.locate(warp, lanes)
+        for region in regions:
+            memory.write(region, access)
+        cells = np.stack([warp.registers[slot] for slot in sources], axis=1)
+        if index[1].ndim == 3:
+            cells = np.stack([cells & 0xFFFF, cells >> 16], axis=2)
+
+        def effect() -> None:
+            memory.cells[index] = cells
+
+        stores = warp.state(_Stores)
+        stores.latest = warp.machine.issue(warp, site, "tensor memory", effect, stores.latest)
+
+    return run
+
+
+@instruction("tcgen05.wait::ld", "tcgen05.wait::st")
+def wait(d: Decoder) -> Action:
+    take_sync_aligned(d)
+    d.operands(0)
+    work = LOAD if d.name.endswith("ld") else STORE
+
+    def run(warp: Warp, lanes: Lanes) -> None:
+        require_whole_warp(warp, lanes, d.name)
+        if work == STORE:
+            warp.machine.complete(warp.state(_Stores).latest)
+        agent = warp_agent(warp.cta.cluster, warp.id, work)
+        warp.clocks.observe(lanes, agent, warp.machine.history.now())
+
+    return run
