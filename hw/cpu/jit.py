@@ -64,13 +64,6 @@ def signature(arguments: int) -> Any:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)
 
 
-def assembly(function: Function, target: Target) -> str:
-    """Return a function's assembly text for any target, whichever CPU this is."""
-    with _LLVM:
-        machine = _machine(target, f"{target.machine}-unknown-linux-gnu")
-        return str(machine.emit_assembly(_optimize(str(function), machine)))
-
-
 def _machine(target: Target, triple: str) -> Any:
     from llvmlite import binding
 

@@ -75,9 +75,9 @@ def _load(program: Program, output: Output, plan: Plan, name: str) -> _Loaded:
     format = FORMATS.get((problem.b_format if is_weights else problem.a_format) or "")
     stacked = is_weights and problem.order in ("gate_up", "up_gate")
     tensor_memory = plan.tensor_memory
-    box_rows, scale_rows, scales_column = {
-        "a": (plan.a_tile_dim0, config.block_tile_shape[0], tensor_memory.sfa_column(0)),
-        "b": (plan.b_tile_dim0, config.mma_shape[1], tensor_memory.sfb_column(0)),
+    box_layout, scale_rows, scales_column = {
+        "a": (plan.ADescLayout, config.block_tile_shape[0], tensor_memory.sfa_column(0)),
+        "b": (plan.BDescLayout, config.mma_shape[1], tensor_memory.sfb_column(0)),
     }[name]
     bands = cdiv(scale_rows, ATOM_ROWS)
 
@@ -92,8 +92,8 @@ def _load(program: Program, output: Output, plan: Plan, name: str) -> _Loaded:
         shape = (views.data.shape[0], problem.k)
         data = lower_widen(program, format, views.data, views.scales, shape, problem.gpu)
 
-    rows = (box_rows // 2, 2) if stacked else (1, box_rows)
-    box = (*rows, config.block_tile_shape[2])
+    _, box_rows, depth = box_layout.sizes
+    box = (box_rows // 2, 2, depth) if stacked else box_layout.sizes
     tensor_map = TensorMap(row_axes(data, stacked), box, LINE_BYTES)
     tiles, scales = _buffer(plan, name), _buffer(plan, f"sf{name}")
     constants = _members(

@@ -1,4 +1,4 @@
-"""`mma` and `chain`: the checked entrances to the tensor-core arithmetic."""
+"""`mma`: the checked entrance to the tensor-core arithmetic."""
 
 from typing import NamedTuple
 
@@ -61,33 +61,6 @@ def mma(
     if call.c.ndim == 2 and call.c.size >= FEW_OUTPUTS and call.c.dtype == FLOAT32:
         return like(narrow(sum_products(*call), FLOAT32), c)  # the same bits, sooner
     return like(accumulate(*call), c)
-
-
-def chain(
-    a: AnyArray,
-    b: AnyArray,
-    *,
-    gpu: str | Gpu,
-    instruction: str,
-    kind: str | None = None,
-    scale_a: AnyArray | None = None,
-    scale_b: AnyArray | None = None,
-) -> AnyArray:
-    """Return a[m, K]·b[n, K]ᵀ in float32, summed from zero by one `mma` after another.
-
-    >>> ones = np.ones((1, 100), np.float16)
-    >>> chain(ones, ones, gpu="a100", instruction="mma").item()
-    100.0
-    """
-    arithmetic, left, right = _check_operands(
-        a, b, FLOAT32, gpu, instruction, kind, scale_a, scale_b
-    )
-    if left.elements.ndim != 2 or right.elements.ndim != 2:
-        raise InvalidValueError(
-            f"a is {left.elements.shape} and b is {right.elements.shape}, but chain takes two "
-            "matrices. Loop over the leading axes, or fold them into the rows."
-        )
-    return like(narrow(sum_products(arithmetic, left, right), FLOAT32), a)
 
 
 class Instruction(NamedTuple):

@@ -17,6 +17,7 @@ from tiletwin.reference.base.errors import InvalidTypeError
 from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.kernels.hopper.plan import WGMMA_M, WgmmaPlan
 from tiletwin.reference.kernels.hopper.rules import check_wgmma
+from tiletwin.reference.kernels.multistage.plan import MultistagePlan
 from tiletwin.reference.kernels.multistage.rules import check_multistage
 from tiletwin.reference.kernels.rules import Shape, require, require_one_of
 from tiletwin.reference.scaling.formats import FORMATS
@@ -149,13 +150,7 @@ class MatmulConfig:
     @property
     def shared_mem_usage(self) -> int:
         """Bytes of shared memory a CTA, for a matmul without block scales."""
-        if self.uses_wgmma:
-            return WgmmaPlan(self).shared_memory.total_bytes
-        bm, bn, bk = self.block_tile_shape
-        groups = self.num_warp_k_partitions
-        ring = groups * self.num_pipeline_stages * bk * (bm + bn) * self.a_type.itemsize
-        staged_output = bm * bn * 2 if self.c_type.itemsize == 2 else 0
-        return max(ring, staged_output, bm * bn * 4 * (groups // 2))
+        return (WgmmaPlan if self.uses_wgmma else MultistagePlan)(self).shared_memory.total_bytes
 
     @property
     def name(self) -> str:

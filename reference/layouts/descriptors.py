@@ -5,7 +5,7 @@ neighbours along M (for A) or N (for B) are. Either way it is built from groups 
 each as wide as the swizzle, and the descriptor gives the two distances between those groups.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -79,10 +79,6 @@ class MatrixDescriptor:
             swizzle=list(_SWIZZLE_CODES)[word >> 62],
             base_offset=word >> 49 & 7,
         )
-
-    def advanced(self, offset: int) -> Self:
-        """Move the start by `offset` bytes. The swizzle acts on whole addresses, so it follows."""
-        return replace(self, start=self.start + offset)
 
     def addresses(self, rows: int, itemsize: int, major: Major = "k") -> Array:
         """The shared address of every element [rows, k] that one instruction reads.

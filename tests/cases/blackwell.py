@@ -9,11 +9,13 @@ from tests.cases.blackwell_configs import matmul_configs, swiglu_configs
 from tiletwin.hw.lowering.matmul import lower_product
 from tiletwin.hw.lowering.operands import name_arrays
 from tiletwin.hw.program.launches import Scalar, View
+from tiletwin.reference import tile_scales
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.element_types import E4M3, E8M0, OUTPUT_TYPES
 from tiletwin.reference.base.gpus import GPUS
 from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig as Matmul
 from tiletwin.reference.kernels.blackwell import FusedSwiGLUMatmulConfig as SwiGLU
+from tiletwin.reference.layouts import Layout
 from tiletwin.reference.problem import ORDERS, matmul_problem, swiglu_problem
 from tiletwin.reference.scaling.quantized import FORMATS, Quantized
 from tiletwin.simulator.calls import binding
@@ -159,3 +161,13 @@ def cases(draw, configs=None):
         fused=draw(st.booleans()),
         hostile=draw(st.booleans()),
     )
+
+
+def fill_stage(plan, stage, a, b, *scales):
+    """Write a K tile into a stage as TMA does, given plain tiles and plain rows of scales."""
+    layouts = [Layout.row_major(*x.shape, itemsize=x.itemsize, swizzle=128) for x in (a, b)]
+    contents = [layout.to_bytes(x) for layout, x in zip(layouts, (a, b), strict=True)]
+    contents += [tile_scales(x.view(np.uint8)).ravel() for x in scales]
+    for name, data in zip(("a", "b", "sfa", "sfb"), contents, strict=False):
+        buffer = plan.core[name]
+        plan.memory[buffer.stage_offset(stage) :][: buffer.stage_bytes] = data

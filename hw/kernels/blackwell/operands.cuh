@@ -1,7 +1,7 @@
 // One K tile on its way from global memory, through a slot of the input ring, to the tensor core.
 // A and B are the instruction's operands: with SWAPPED, A is the caller's b.
 #pragma once
-#include "blackwell/ring.cuh"
+#include "blackwell/cluster.cuh"
 #include "blackwell/tcgen05.cuh"
 #include "tma.cuh"
 

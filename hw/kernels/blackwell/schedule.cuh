@@ -1,7 +1,7 @@
 // The tiles that a CTA computes. The grid has a CTA for every tile, but most never start: a running
 // cluster cancels them one by one, and takes over their block indices.
 #pragma once
-#include "blackwell/ring.cuh"
+#include "blackwell/cluster.cuh"
 #include "blackwell/tcgen05.cuh"
 #include "tma.cuh"
 
@@ -13,7 +13,8 @@ struct Tile {
   INLINE int column() const { return across * MMA_N; }
 };
 
-// The twin of reference.blackwell.tile_order.remap_cluster.
+// Tiles that run at the same time share their operands in L2, so the grid's order is turned into
+// strips STRIP_WIDTH wide, walked down one and up the next. Ragged edges stay in place.
 INLINE void remap_cluster(int& m, int& n) {
   const int down = gridDim.x / CLUSTER_M, across = gridDim.y / CLUSTER_N;
   if constexpr (RASTER_ALONG_N) {

@@ -18,7 +18,7 @@ struct Stage {
 struct Consumer {
   const Work& work;
   int row;  // where its share of each tile begins
-  Ring ring;
+  StageRing ring;
   ScaleBatch batch;
 
   // The upper of this thread's two rows of a block. The other is 8 further down.

@@ -4,8 +4,8 @@
 
 INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& tile) {
   if (tile.steps == 0) return;
-  Ring& ring = consumer.ring;
-  Ring previous = ring;
+  StageRing& ring = consumer.ring;
+  StageRing previous = ring;
   for (int step = 0; step < tile.steps; ++step, ring.advance()) {
     const Stage stage = consumer.stage();
     ring.wait_full();

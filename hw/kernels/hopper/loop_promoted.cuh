@@ -30,7 +30,7 @@ struct BlockScales {
 
 INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& tile) {
   constexpr int PASSES = STAGE_TILES * ROW_BLOCKS;
-  Ring& ring = consumer.ring;
+  StageRing& ring = consumer.ring;
   Stage next;
   BlockScales next_scales;
   const auto acquire = [&](int step) {
@@ -44,7 +44,7 @@ INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& t
   if (tile.steps == 0) return;
   acquire(0);
   for (int step = 0; step < tile.steps; ++step) {
-    const Ring held = ring;
+    const StageRing held = ring;
     const Stage stage = next;
     const BlockScales scales = next_scales;
 #pragma unroll

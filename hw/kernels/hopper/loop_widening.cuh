@@ -72,7 +72,7 @@ INLINE void widen_fragments(Fragments& fragments, const Consumer& consumer, cons
 }
 
 INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& tile) {
-  Ring& ring = consumer.ring;
+  StageRing& ring = consumer.ring;
   for (int step = 0; step < tile.steps; ++step, ring.advance()) {
     consumer.batch.advance(tile, step);
     const Stage stage = consumer.stage();

@@ -23,7 +23,7 @@ struct TensorMaps {
 };
 
 // One thread keeps the ring full.
-INLINE void produce(Ring ring, const Work& work, const TensorMaps& maps) {
+INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
   // The CTAs in a row of the cluster share their A tile, and those in a column their B tile.
   const int down = Scheduler::rank_down(), across = Scheduler::rank_across();
   uint16_t my_row = 0, my_column = 0;
@@ -75,7 +75,8 @@ INLINE void store_staged(const Strip<BN>& strip, const TensorMap& map, uint32_t 
   }
 }
 
-INLINE void consume(Ring ring, const Work& work, const TensorMap& out_map, const Output& output) {
+INLINE void consume(StageRing ring, const Work& work, const TensorMap& out_map,
+                    const Output& output) {
   const Epilogue epilogue(output);
   const int warp = warp_index() - WARPGROUP_WARPS;
   Consumer consumer{work, warp / WARPGROUP_WARPS * ROW_BLOCKS * WGMMA_M, ring};
@@ -106,16 +107,13 @@ INLINE void consume(Ring ring, const Work& work, const TensorMap& out_map, const
 extern "C" __global__ __launch_bounds__(THREADS, 1) void hopper_matmul(
     const __grid_constant__ TensorMaps maps, const Output output, const Work work) {
   extern __shared__ __align__(1024) uint8_t shared[];
-  const Ring ring{shared_address(shared)};
+  const StageRing ring{{shared_address(shared)}};
   const int warp = warp_index();
 
   if (warp == 0 && elect_one()) {
     prefetch_tensor_map(maps.a);
     prefetch_tensor_map(maps.b);
-    for (Ring each = ring; each.lap == 0; each.advance()) {
-      mbarrier_init(each.full(), FULL_ARRIVALS);
-      mbarrier_init(each.empty(), EMPTY_ARRIVALS);
-    }
+    ring.initialise();
     fence_mbarrier_init();
   }
   // Nobody may use a barrier, here or from another CTA, before it exists.

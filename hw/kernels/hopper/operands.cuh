@@ -1,7 +1,7 @@
 // Where a stage keeps each operand, how it gets there, and how wgmma is told about it.
 // A supplies the accumulator's rows and B its columns.
 #pragma once
-#include "hopper/ring.cuh"
+#include "hopper/stage_ring.cuh"
 #include "strip.cuh"
 #include "tma.cuh"
 
@@ -28,13 +28,13 @@ constexpr Operand A = A_PLAN;
 constexpr Operand B = B_PLAN;
 
 template <Operand X>
-INLINE uint32_t tile_address(const Ring& ring, int tile) {
+INLINE uint32_t tile_address(const StageRing& ring, int tile) {
   return ring.shared + X.offset + (ring.stage * X.tiles + tile) * X.rows * X.row_bytes;
 }
 
 // Describes a stage's first tile to wgmma, from `row` on. Addresses count 16-byte units.
 template <Operand X>
-INLINE uint64_t descriptor(const Ring& ring, int row = 0) {
+INLINE uint64_t descriptor(const StageRing& ring, int row = 0) {
   return X.descriptor | (tile_address<X>(ring, 0) + row * X.row_bytes & 0x3FFFF) / 16;
 }
 
@@ -64,7 +64,7 @@ INLINE void load_rows(const TmaLoad& load, uint32_t to, int row_bytes, int rows,
 
 // Asks TMA for this CTA's part of a stage. `part` is the CTA's place among the sharers.
 template <Operand X>
-INLINE void load_stage(const TmaLoad& load, const Ring& ring, int part, int row, int k) {
+INLINE void load_stage(const TmaLoad& load, const StageRing& ring, int part, int row, int k) {
   constexpr bool MULTICAST = X.sharers > 1;
   if (part >= X.parts) return;
 #pragma unroll

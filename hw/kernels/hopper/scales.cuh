@@ -37,7 +37,7 @@ INLINE uint32_t scale_row(const Work& work, uint32_t r) {
 
 // Asks TMA for the batch of a tile whose first row is `first`.
 template <Operand X>
-INLINE void load_scales(const TmaLoad& load, const Ring& ring, const ScaleBatch& batch,
+INLINE void load_scales(const TmaLoad& load, const StageRing& ring, const ScaleBatch& batch,
                         const Work& work, int first) {
   const uint32_t slot = ring.shared + X.scales_offset + batch.slot * X.scale_slot_bytes;
   const int x = batch.byte / BATCH_BYTES * BATCH_BYTES;
@@ -53,7 +53,7 @@ INLINE void load_scales(const TmaLoad& load, const Ring& ring, const ScaleBatch&
 
 // Where this stage's scales for row `r` of that tile are.
 template <Operand X>
-INLINE uint32_t scales_address(const Ring& ring, const ScaleBatch& batch, const Work& work,
+INLINE uint32_t scales_address(const StageRing& ring, const ScaleBatch& batch, const Work& work,
                                int first, uint32_t r) {
   const uint32_t start = ring.shared + X.scales_offset + batch.slot * X.scale_slot_bytes
       + uint32_t(batch.byte) % BATCH_BYTES;

@@ -1,7 +1,7 @@
 // The persistent tile scheduler. The grid is only as large as the GPU, and cluster c takes tiles
 // c, c + clusters, c + 2 * clusters ... Every role walks the same list by itself.
 #pragma once
-#include "hopper/ring.cuh"
+#include "hopper/stage_ring.cuh"
 
 // The work, counted in tiles as large as a whole cluster.
 struct Work {

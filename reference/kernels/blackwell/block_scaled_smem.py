@@ -11,7 +11,6 @@ from typing import Any
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.blackwell.config import (
-    ATOM_BYTES,
     ATOM_ROWS,
     BlockScaledMatmulConfig,
 )
@@ -87,11 +86,6 @@ class BlockScaledSmem(Tcgen05Plan[BlockScaledMatmulConfig]):
     @property
     def sfb_dim1(self) -> int:
         return self.sfa_dim1
-
-    def scale_tile_offset(self, i: int, j: int) -> int:
-        """Locate element (i, j) of a scale tile. It is whole atoms, with K running first."""
-        atom = i // _ATOM_DIM0 * self.config.num_sf_k_tiles + j // _ATOM_DIM1
-        return ATOM_BYTES * atom + _ATOM_DIM1 * (i % _ATOM_DIM0) + j % _ATOM_DIM1
 
     # The accessors, besides `a_tiles` and `b_tiles`. All show the bytes in the order of memory.
 

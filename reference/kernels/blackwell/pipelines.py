@@ -151,10 +151,6 @@ class Pipelines:
         return self.end - self.offset
 
     @property
-    def num_barriers(self) -> int:
-        return sum(2 * ring.stages for ring in self.rings) + 1
-
-    @property
     def buffers(self) -> list[Buffer]:
         responses = Buffer(
             name="clc_responses",

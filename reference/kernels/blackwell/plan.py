@@ -13,14 +13,13 @@ import numpy as np
 from tiletwin.reference.base.element_types import OPERAND_TYPES, Array, DType, as_dtype
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.gpus import GPUS
-from tiletwin.reference.kernels.blackwell.config import ATOM_ROWS, ATOM_SCALES, Tcgen05Config
+from tiletwin.reference.kernels.blackwell.config import ATOM_SCALES, Tcgen05Config
 from tiletwin.reference.kernels.blackwell.descriptors import InstructionDescriptor
 from tiletwin.reference.kernels.blackwell.pipelines import WARPS, BarrierRing, Pipelines
 from tiletwin.reference.kernels.blackwell.tensor_memory import TensorMemoryPlan
 from tiletwin.reference.layouts.descriptors import MatrixDescriptor
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.layout import Layout
-from tiletwin.reference.layouts.scale_tiles import tile_scales
 from tiletwin.reference.layouts.shared_memory import SWIZZLE_ALIGNMENT, Buffer, SharedMemoryPlan
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES
 from tiletwin.reference.scaling.formats import UINT8
@@ -97,6 +96,30 @@ class Tcgen05Plan(ABC, Generic[Config]):
         """The same for B, whose two halves in a pair are shared separately."""
         pairs = self.config.cluster_shape[0] // self.config.cta_group
         return self.config.block_tile_shape[1] // pairs
+
+    # What one TMA load fetches.
+
+    @property
+    def ATileLayout(self) -> Layout:
+        """The part of a stage that it fills, before the swizzle."""
+        return self._tile_layout(self.a_tile_dim0)
+
+    @property
+    def BTileLayout(self) -> Layout:
+        return self._tile_layout(self.b_tile_dim0)
+
+    @property
+    def ADescLayout(self) -> Layout:
+        """The tensor map's box, and its element strides. One box covers the whole part."""
+        return replace(self.ATileLayout, stride=(1, 1, 1))
+
+    @property
+    def BDescLayout(self) -> Layout:
+        return replace(self.BTileLayout, stride=(1, 1, 1))
+
+    def _tile_layout(self, rows: int) -> Layout:
+        depth = self.config.block_tile_shape[2]
+        return Layout.row_major(1, rows, depth, itemsize=LINE_BYTES // depth)
 
     # Where things are.
 
@@ -190,27 +213,6 @@ class Tcgen05Plan(ABC, Generic[Config]):
         """View the stages of B as [S, BN, BK], swizzled likewise."""
         _, block_n, block_k = self.config.block_tile_shape
         return self._view("b", storage_type(self.operand_types[1]), block_n, block_k)
-
-    def fill_stage(
-        self, stage: int, a: Array, b: Array, sfa: Array | None = None, sfb: Array | None = None
-    ) -> None:
-        """Write a K tile into a stage as TMA does, given plain tiles and plain rows of scales."""
-        block_m, block_n, block_k = self.config.block_tile_shape
-        for name, tile, rows in [("a", a, block_m), ("b", b, block_n)]:
-            itemsize = LINE_BYTES // block_k
-            layout = Layout.row_major(rows, block_k, itemsize=itemsize, swizzle=LINE_BYTES)
-            self._stage(name, stage)[:] = layout.to_bytes(tile)
-        if not self.config.scaling_kind:
-            return
-        columns = ATOM_SCALES * self.config.num_sf_k_tiles
-        for name, scales, rows in [("sfa", sfa, ATOM_ROWS), ("sfb", sfb, self.config.mma_shape[1])]:
-            if scales is None or scales.shape != (rows, columns) or scales.itemsize != 1:
-                raise InvalidValueError(f"{name} must hold {rows} × {columns} scales of one byte.")
-            self._stage(name, stage)[:] = tile_scales(scales.view(UINT8)).reshape(-1)
-
-    def _stage(self, name: str, stage: int) -> Array:
-        buffer = self.core[name]
-        return self.memory[buffer.stage_offset(stage) :][: buffer.stage_bytes]
 
     def _view(self, name: str, dtype: DType, rows: int, columns: int) -> Array:
         if not rows * columns:

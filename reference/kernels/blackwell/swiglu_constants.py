@@ -96,27 +96,6 @@ class SwiGLUKernelConstants(Tcgen05Plan[FusedSwiGLUMatmulConfig]):
     def AB_swapped(self) -> bool:
         return self.config.AB_swapped
 
-    # What one TMA load fetches.
-
-    @property
-    def ATileLayout(self) -> Layout:
-        return Layout.row_major(1, self.a_tile_dim0, self.BK, itemsize=self.a_type.itemsize)
-
-    @property
-    def BTileLayout(self) -> Layout:
-        return Layout.row_major(1, self.b_tile_dim0, self.BK, itemsize=self.b_type.itemsize)
-
-    @property
-    def ADescLayout(self) -> Layout:
-        """The tensor map's box, and its element strides."""
-        itemsize = self.a_type.itemsize
-        return Layout((1, self.a_tile_dim0, LINE_BYTES // itemsize), (1, 1, 1), itemsize)
-
-    @property
-    def BDescLayout(self) -> Layout:
-        itemsize = self.b_type.itemsize
-        return Layout((1, self.b_tile_dim0, LINE_BYTES // itemsize), (1, 1, 1), itemsize)
-
     # What one TMA store writes.
 
     @property
@@ -144,7 +123,8 @@ class SwiGLUKernelConstants(Tcgen05Plan[FusedSwiGLUMatmulConfig]):
 
     @property
     def c_box(self) -> tuple[int, int]:
-        return self.c_store_m, self.c_tma_inner
+        rows, columns = self.CDescLayout.sizes
+        return rows, columns
 
     @property
     def c_out_pair_tile_elems(self) -> int:
@@ -228,7 +208,7 @@ class SwiGLUKernelConstants(Tcgen05Plan[FusedSwiGLUMatmulConfig]):
 
     def Bias1DTile(self, bias: AnyArray) -> Array:
         """View the start of the bias, read-only. The kernel takes only its address."""
-        view = to_numpy(bias, "bias").reshape(1, -1)[:, : self.MMA_N]
+        view = to_numpy(bias, "bias").reshape(1, -1)[:, : self.Bias1DTileLayout.sizes[1]]
         view.flags.writeable = False
         return view
 

@@ -177,7 +177,7 @@ class MultistagePlan:
         fragments = 2 * config.k_group_size * (rows + columns) // 4
         registers = min(self.accumulators + fragments + _OTHER_REGISTERS, 256)
         by_registers = REGISTERS_PER_SM // (registers * config.num_threads)
-        by_memory = gpu.shared_bytes_per_sm // (config.shared_mem_usage + 1024)
+        by_memory = gpu.shared_bytes_per_sm // (self._reserved.total_bytes + 1024)
         return max(1, min(by_registers, by_memory, _THREADS_PER_SM // config.num_threads))
 
     @property
@@ -196,7 +196,7 @@ class MultistagePlan:
     def staging(self) -> Staging | None:
         """How the output passes through shared memory, unless it leaves from registers."""
         config = self.config
-        has_room = self.group_warps * SLOT_BYTES <= config.shared_mem_usage
+        has_room = self.group_warps * SLOT_BYTES <= self._reserved.total_bytes
         if config.register_swiglu or config.num_k_partitions > 1 or not has_room:
             return None
         return Staging(
@@ -209,7 +209,21 @@ class MultistagePlan:
     @cached_property
     def shared_memory(self) -> SharedMemoryPlan:
         """Every A stage, then every B stage. After the main loop, the results reuse those bytes."""
-        config, staging = self.config, self.staging
+        if not (staging := self.staging):
+            return self._reserved
+        slots = Buffer(
+            name="staging",
+            stage_bytes=SLOT_BYTES,
+            stages=self.group_warps,
+            alignment=SWIZZLE_ALIGNMENT,
+            swizzle=staging.swizzle,
+        )
+        return SharedMemoryPlan((*self._reserved, slots))
+
+    @cached_property
+    def _reserved(self) -> SharedMemoryPlan:
+        """The buffers that set the size. Staging makes do with what they leave."""
+        config = self.config
         groups = config.num_warp_k_partitions
         bm, bn, _ = config.block_tile_shape
         rings = SharedMemoryPlan.pack(
@@ -223,15 +237,8 @@ class MultistagePlan:
             for name, tile in (("a", self.a), ("b", self.b))
         )
         partial_sums = Buffer(name="partial_sums", stage_bytes=4 * bm * bn, stages=groups // 2)
-        slots = Buffer(
-            name="staging",
-            stage_bytes=SLOT_BYTES,
-            stages=self.group_warps if staging else 0,
-            alignment=SWIZZLE_ALIGNMENT,
-            swizzle=staging.swizzle if staging else 0,
-        )
-        memory = SharedMemoryPlan((*rings, *(b for b in (partial_sums, slots) if b.size)))
         # A config reserves room for a whole 16-bit output tile, which a shallow ring may not cover.
-        used = memory.total_bytes
-        spare = Buffer(name="spare", offset=used, stage_bytes=config.shared_mem_usage - used)
-        return SharedMemoryPlan((*memory, spare)) if spare.size else memory
+        used = max(rings.total_bytes, partial_sums.end)
+        tile_bytes = 2 * bm * bn if config.c_type.itemsize == 2 else 0
+        spare = Buffer(name="spare", offset=used, stage_bytes=tile_bytes - used)
+        return SharedMemoryPlan((*rings, *(b for b in (partial_sums, spare) if b.size > 0)))

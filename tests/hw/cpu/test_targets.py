@@ -35,7 +35,8 @@ def test_a_microkernel_uses_its_instruction_and_spills_no_vector(
     target, dtype = TARGETS[name], np.dtype(b_type)
     rows, vectors = target.config.kernel_rows, target.config.kernel_cols // target.config.simd_size
     kernel = microkernel(Product.of(target, dtype, dtype), rows, edge=False, b_packed=b_packed)
-    assembly = jit.assembly(kernel, target)
+    machine = jit._machine(target, f"{target.machine}-unknown-linux-gnu")
+    assembly = machine.emit_assembly(jit._optimize(str(kernel), machine))
     assert len(re.findall(instruction, assembly)) >= rows * vectors
     assert not VECTOR_ON_THE_STACK.findall(assembly)
     assert ("zmm" in assembly) == name.startswith("avx512")

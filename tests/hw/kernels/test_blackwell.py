@@ -52,6 +52,12 @@ def test_the_launch_takes_its_numbers_from_the_constants():
     a, b, _, _, out = (arg.box for arg in launch.args if isinstance(arg, TensorMap))
     layouts = constants.ADescLayout, constants.BDescLayout, constants.CDescLayout
     assert (a, b, out) == tuple(layout.shape for layout in layouts)
+    # The CTAs that share a tile each fill one part of its stage.
+    parts = {"a": (constants.ATileLayout, 2), "b": (constants.BTileLayout, 2)}
+    parts |= {"c": (constants.CTileLayout, 1), "bias": (constants.Bias1DTileLayout, 1)}
+    stage_bytes = {buffer.name: buffer.stage_bytes for buffer in launch.buffers}
+    for name, (layout, count) in parts.items():
+        assert count * (layout.addresses().max() + layout.itemsize) == stage_bytes[name]
 
 
 @pytest.mark.parametrize("order", ["interleaved", "gate_up", "up_gate"])

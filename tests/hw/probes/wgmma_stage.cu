@@ -5,7 +5,7 @@ extern "C" __global__ void dump_stage(const __grid_constant__ TensorMap a_map,
                                       const __grid_constant__ TensorMap b_map, int down, int across,
                                       int step, int k, uint4* dump) {
   extern __shared__ __align__(1024) uint4 shared[];
-  const Ring ring{shared_address(shared)};
+  const StageRing ring{{shared_address(shared)}};
   if (threadIdx.x == 0) {
     mbarrier_init(ring.full(), 1);
     fence_proxy_async();

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from tests.budget import examples
 from tiletwin import reference
+from tiletwin.reference import Quantized, matmul
 from tiletwin.reference.arithmetic import sums
 from tiletwin.reference.arithmetic.compiled import blocks
 from tiletwin.reference.arithmetic.definition import Operand
-from tiletwin.reference.arithmetic.instructions import chain
 from tiletwin.reference.base.element_types import E8M0, FLOAT32, narrow
 from tiletwin.reference.base.progress import Tally
 from tiletwin.testing import FAMILIES, assert_same_bits, hostile, hostile_quantized, strategies
@@ -142,7 +142,8 @@ def test_a_scaled_element_beyond_float32_still_gives_a_finite_sum(monkeypatch):
     monkeypatch.setattr(sums, "_WORTH_COMPILING", 0)
     x = np.full((1, 32), 448, ml_dtypes.float8_e4m3fn)
     scale_a, scale_b = (np.full((1, 1), 2.0**exponent, E8M0) for exponent in (120, -120))
-    result = chain(x, x, gpu="b200", instruction="tcgen05", scale_a=scale_a, scale_b=scale_b)
+    a, b = (Quantized(format="mxfp8", data=x, scales=scale) for scale in (scale_a, scale_b))
+    result = matmul(a, b, transpose_b=True, out_dtype="float32", gpu="b200")
     assert result.item() == 32 * 448**2
 
 

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from tiletwin.reference import Evidence, TiletwinError, find_arithmetic, mma
+from tiletwin.reference import Evidence, TiletwinError, find_arithmetic, matmul, mma
 from tiletwin.reference.arithmetic import explain_mma
-from tiletwin.reference.arithmetic.instructions import chain
 from tiletwin.reference.base.element_types import BFLOAT16, E2M1, E4M3, E8M0, FLOAT16, FLOAT32, bits
 from tiletwin.testing import assert_same_bits, hostile
 
@@ -95,7 +94,7 @@ def test_a_chain_is_one_mma_after_another():
     c = np.zeros((3, 4), FLOAT32)
     for k in (0, 16, 32):
         c = mma(a[:, k : k + 16], b[:, k : k + 16], c, **HOPPER)
-    assert_same_bits(chain(a, b, **HOPPER), c)
+    assert_same_bits(matmul(a, b, transpose_b=True, out_dtype=FLOAT32), c)
 
 
 @pytest.mark.parametrize(

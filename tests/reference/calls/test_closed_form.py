@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiletwin.reference import Epilogue, MatmulConfig, Quantized, matmul, mma, swiglu
-from tiletwin.reference.arithmetic.instructions import chain
 from tiletwin.reference.base.element_types import BFLOAT16, E4M3, FLOAT32, bits, narrow
 from tiletwin.reference.scaling.formats import FORMATS
 from tiletwin.reference.scaling.quantized import widen
@@ -80,7 +79,7 @@ def test_a_b200_uses_the_block_scaled_instruction_of_the_format(a, b, kind, dept
 def test_tensor_scales_become_one_factor_before_the_epilogue():
     a = replace(hostile_quantized((4, 32), "nvfp4"), tensor_scale=0.3, tensor_scale_divides=False)
     b = replace(a, tensor_scale=7.1, tensor_scale_divides=True)
-    sums = chain(widen(a), widen(b), gpu="h100", instruction="wgmma")
+    sums = matmul(widen(a), widen(b), **NT)
     expected = sums * (np.float32(0.3) / np.float32(7.1)) * np.float32(1.7)
     assert_same_bits(matmul(a, b, epilogue=Epilogue(scale=1.7), **NT), expected)
 

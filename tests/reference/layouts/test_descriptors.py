@@ -45,7 +45,7 @@ def test_without_a_swizzle_the_two_offsets_trade_places_between_the_majors():
 def test_adding_two_to_a_swizzled_descriptor_steps_along_k():
     layout = operand_tile(64, 64, 2)
     stepped = MatrixDescriptor.decode(descriptor_for(layout, start=2048).encode() + 2)
-    assert stepped == descriptor_for(layout, start=2048).advanced(32)
+    assert stepped == descriptor_for(layout, start=2048 + 32)
     np.testing.assert_array_equal(stepped.addresses(64, 2), layout.addresses(2048)[:, 16:32])
 
 

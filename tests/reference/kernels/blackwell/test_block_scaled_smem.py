@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+from tests.cases.blackwell import fill_stage
 from tests.cases.blackwell_configs import matmul_configs
 from tiletwin.reference.base.element_types import BFLOAT16, E2M1, E4M3, E8M0
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError, TiletwinError
@@ -70,7 +71,8 @@ def test_the_worked_examples_have_their_offsets_and_totals(fields, offsets, size
 
 def test_a_cluster_of_eight_has_its_worked_barrier_counts():
     pipelines = smem_of(MXFP4, cluster_shape=(4, 2, 1)).pipelines
-    assert (pipelines.num_barriers, pipelines.input.expected_bytes) == (29, 53248)
+    assert pipelines.input.expected_bytes == 53248
+    assert sum(ring.stages for ring in pipelines.rings) == 14
     assert [ring.empty_arrivals for ring in pipelines.rings] == [3, 256, 1568, 32]
 
 
@@ -110,11 +112,10 @@ def test_a_filled_stage_holds_swizzled_rows_and_whole_atoms():
     smem = smem_of(NVFP4)
     tile, scales = np.zeros((128, 128), np.uint8), np.zeros((128, 16), np.uint8)
     tile[1, 0], scales[72, 9] = 7, 5
-    smem.fill_stage(2, tile, tile, scales, scales)
+    fill_stage(smem, 2, tile, tile, scales, scales)
     assert np.argwhere(smem.a_tiles()).tolist() == [[2, 1, 16]]
     sfa = smem.sfa_tiles()[2].view(np.uint8)
     assert list(np.flatnonzero(sfa)) == [2 * 512 + 16 * 8 + 4 * 2 + 1]
-    assert smem.scale_tile_offset(8, 2 * 16 + 9) == 2 * 512 + 16 * 8 + 9
 
 
 def test_a_dense_config_has_no_scale_tiles():

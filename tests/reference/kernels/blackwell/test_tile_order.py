@@ -3,8 +3,8 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.cases.blackwell_tile_order import remap_cluster, tile_of
 from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig
-from tiletwin.reference.kernels.blackwell.tile_order import remap_cluster, tile_of
 
 SIZES = st.integers(1, 19)
 

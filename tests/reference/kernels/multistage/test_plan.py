@@ -44,7 +44,10 @@ def test_every_a_stage_precedes_every_b_stage_within_the_configs_bytes(config):
     memory = shared_memory_plan(config)
     assert (memory["a"].offset, memory["b"].offset) == (0, memory["a"].end)
     assert memory["a"].stage_bytes % 1024 == memory["b"].stage_bytes % 1024 == 0
-    assert memory.total_bytes == config.shared_mem_usage
+    (bm, bn, bk), groups = config.block_tile_shape, config.num_warp_k_partitions
+    rings = groups * config.num_pipeline_stages * (bm + bn) * bk * config.a_type.itemsize
+    output_tile = 2 * bm * bn * (config.c_type.itemsize == 2)
+    assert config.shared_mem_usage == max(rings, output_tile, 4 * bm * bn * (groups // 2))
 
 
 def test_a_stage_holds_swizzled_rows_and_zeros_past_the_edge():

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.budget import examples
-from tests.cases.blackwell import LONE, VARIANTS, make_case, simulate
+from tests.cases.blackwell import LONE, VARIANTS, fill_stage, make_case, simulate
+from tests.cases.blackwell_tile_order import tile_of
 from tiletwin import simulator
 from tiletwin.hw.program.source import KERNELS
 from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig
 from tiletwin.reference.kernels.blackwell.choice import plan_for
-from tiletwin.reference.kernels.blackwell.tile_order import tile_of
 from tiletwin.reference.layouts.tiles import cut_tile
 from tiletwin.simulator.calls import binding
 from tiletwin.simulator.core.accesses import cta_name
@@ -57,7 +57,7 @@ def expected_stages(case, block, grid):
             cut_tile(x.data if scales else x, (row, stage * block_k), (rows, block_k))
             for x, row, rows in [(a, a_row, block_m), (b, half_row, block_n)]
         ]
-        plan.fill_stage(stage, *tiles, *scales)
+        fill_stage(plan, stage, *tiles, *scales)
     return plan
 
 

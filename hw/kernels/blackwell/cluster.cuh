@@ -1,41 +1,6 @@
-// The rings of barriers between the warps, and where a CTA stands in its cluster.
+// Where a CTA stands in its cluster, and how it reaches the others.
 #pragma once
-#include "mbarrier.cuh"
-
-// The numbers of reference.blackwell.pipelines.BarrierRing.
-struct RingPlan {
-  int offset, stages, full_arrivals, empty_arrivals, expected_bytes;
-};
-
-// One warp's position in a ring. The producer and the consumer each have their own.
-template <RingPlan PLAN>
-struct Ring {
-  uint32_t shared;
-  int stage = 0;
-  int lap = 0;  // only its parity is kept
-
-  INLINE uint32_t full() const { return shared + PLAN.offset + stage * BARRIER_BYTES; }
-  INLINE uint32_t empty() const { return full() + PLAN.stages * BARRIER_BYTES; }
-
-  INLINE void wait_full() const { mbarrier_wait(full(), lap); }
-
-  // A new barrier passes parity 1, so the producer's first lap is free.
-  INLINE void wait_empty() const { mbarrier_wait(empty(), lap ^ 1); }
-
-  INLINE void advance() {
-    if (++stage == PLAN.stages) {
-      stage = 0;
-      lap ^= 1;
-    }
-  }
-
-  INLINE void initialise() {
-    for (; stage < PLAN.stages; ++stage) {
-      mbarrier_init(full(), PLAN.full_arrivals);
-      mbarrier_init(empty(), PLAN.empty_arrivals);
-    }
-  }
-};
+#include "ring.cuh"
 
 // Ranks run down a column of the cluster first, so a pair is two CTAs one above the other.
 struct Cta {
