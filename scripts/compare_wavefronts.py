@@ -22,8 +22,8 @@ from tiletwin.hw.lowering import multistage
 from tiletwin.hw.lowering.matmul import lower_product
 from tiletwin.hw.runtime import programs as call
 from tiletwin.reference import MatmulKernels, layouts
+from tiletwin.reference.calls.checking import check_matmul
 from tiletwin.reference.kernels.multistage.plan import MultistagePlan
-from tiletwin.reference.problem import matmul_problem
 
 METRIC = "smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_{}.sum"
 OPERATIONS = ("ldsm", "ld", "st")
@@ -61,7 +61,7 @@ def matmul_case(name: str, dtype: str, transpose_b: bool, swizzled: bool) -> Cas
     b = a if transpose_b else a.T.copy()
 
     def lower(gpu, views):
-        return lower_product(matmul_problem(a, b, config, gpu=gpu), a, b, None, views)
+        return lower_product(check_matmul(a, b, config, gpu=gpu), a, b, None, views)
 
     def launch() -> None:
         with mock.patch.object(multistage, "MultistagePlan", plan):

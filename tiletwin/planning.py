@@ -17,10 +17,11 @@ from tiletwin.reference import Epilogue, Gpu, InvalidTypeError, Quantized, Ring
 from tiletwin.reference.base.element_types import OPERAND_TYPES, DType, as_dtype
 from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.kernels.blackwell.choice import plan_for
+from tiletwin.reference.kernels.family import Product
 from tiletwin.reference.kernels.hopper.plan import WgmmaPlan
 from tiletwin.reference.kernels.multistage.plan import REGISTERS_PER_SM, MultistagePlan
 from tiletwin.reference.layouts.shared_memory import SharedMemoryPlan
-from tiletwin.reference.problem import Operand, Problem
+from tiletwin.reference.problem import Operand
 from tiletwin.reference.scaling.formats import FORMATS
 
 
@@ -45,12 +46,14 @@ def placeholder(kind: str, shape: tuple[int, ...], what: str = "--dtype") -> Ope
     )
 
 
-def describe(problem: Problem, a: Operand, b: Operand, epilogue: Epilogue | None) -> Iterator[str]:
+def describe(
+    product: Product[Any], a: Operand, b: Operand, epilogue: Epilogue | None
+) -> Iterator[str]:
     """Yield the lines of the plan, for dense operands like `a` and `b`."""
-    config, gpu = problem.config, require_kernels(problem.gpu)
+    problem, config, gpu = product.problem, product.config, require_kernels(product.problem.gpu)
     arrays: dict[str, Any] = name_arrays(a, b, epilogue)
     views = {name: View.dense(name, x.dtype, x.shape) for name, x in arrays.items()}
-    program = lower_product(problem, a, b, epilogue, views)
+    program = lower_product(product, a, b, epilogue, views)
     kernel = max(program.launches, key=lambda launch: launch.shared_bytes)
     check_geometry(gpu, grid=kernel.grid, block=kernel.block, cluster=kernel.cluster)
 
@@ -63,8 +66,8 @@ def describe(problem: Problem, a: Operand, b: Operand, epilogue: Epilogue | None
         f"Shared memory: {kernel.shared_bytes} of {gpu.shared_bytes_per_cta} bytes",
         _memory_rows(SharedMemoryPlan(kernel.buffers)),
     )
-    yield from _protocol(problem)
-    yield from _section("Launch", list(_launch_rows(problem, kernel)))
+    yield from _protocol(product)
+    yield from _section("Launch", list(_launch_rows(product, kernel)))
     if len(program.launches) > 1:
         rows = [(launch.entry, f"grid {launch.grid}") for launch in program.launches]
         rows.append(("scratch", f"{sum(program.scratch_bytes.values())} bytes"))
@@ -86,10 +89,10 @@ def _memory_rows(memory: SharedMemoryPlan) -> list[Sequence[object]]:
     return rows
 
 
-def _protocol(problem: Problem) -> Iterator[str]:
+def _protocol(product: Product[Any]) -> Iterator[str]:
     """Say how the stages change hands."""
-    config = problem.config
-    if problem.instruction == "mma":
+    problem, config = product.problem, product.config
+    if product.instruction == "mma":
         plan, stages = MultistagePlan(config, problem), config.num_pipeline_stages
         reads, copies = plan.read_wavefronts, plan.copy_wavefronts
         wait = f"cp.async.wait_group {stages - 2}, then one __syncthreads"
@@ -97,7 +100,7 @@ def _protocol(problem: Problem) -> Iterator[str]:
         conflicts = (reads + copies).conflicts
         rows = [("each tile", wait), ("wavefronts a stage", cost), ("bank conflicts", conflicts)]
         yield from _section("Barriers: no mbarrier", rows)
-    elif problem.instruction == "wgmma":
+    elif product.instruction == "wgmma":
         hopper = WgmmaPlan(config, problem)
         ring = Ring(
             stages=config.num_pipeline_stages,
@@ -123,8 +126,9 @@ def _rings(rings: dict[str, Ring]) -> Iterator[str]:
     return _section("Barriers: a full and an empty one for each stage", [header, *rows])
 
 
-def _launch_rows(problem: Problem, kernel: Launch) -> Iterator[tuple[str, object]]:
-    gpu, config, threads = problem.gpu, problem.config, math.prod(kernel.block)
+def _launch_rows(product: Product[Any], kernel: Launch) -> Iterator[tuple[str, object]]:
+    problem, config = product.problem, product.config
+    gpu, threads = problem.gpu, math.prod(kernel.block)
     yield "kernel", kernel.entry
     yield "threads", f"{threads} ({threads // 32} warps)"
     try:
@@ -140,12 +144,12 @@ def _launch_rows(problem: Problem, kernel: Launch) -> Iterator[tuple[str, object
         yield "cluster", kernel.cluster
 
     tiles = math.prod(config.grid_dim(problem.m, problem.n))
-    if problem.instruction == "wgmma":
+    if product.instruction == "wgmma":
         plan = WgmmaPlan(config, problem)
         if config.num_consumer > 1:
             yield "setmaxnreg", "{} for the producer, {} for a consumer".format(*plan.registers)
         at_once = plan.resident_clusters(gpu) * plan.cluster_size
-    elif problem.instruction == "mma":
+    elif product.instruction == "mma":
         at_once = gpu.sm_count * _ctas_per_sm(gpu, kernel, registers)
     else:
         at_once = gpu.sm_count  # a CTA takes all of an SM's tensor memory

@@ -12,14 +12,16 @@ from tiletwin.hw.runtime.programs import run
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.arrays import AnyArray, dtype_of
 from tiletwin.reference.base.gpus import Gpu
-from tiletwin.reference.problem import Config, Operand, Problem, matmul_problem, swiglu_problem
+from tiletwin.reference.calls.checking import check_matmul, check_swiglu
+from tiletwin.reference.kernels.family import Config, Product
+from tiletwin.reference.problem import Operand
 from tiletwin.reference.scaling.quantized import Quantized
 
 
 def matmul(
     a: Operand,
     b: Operand,
-    config: Config = None,
+    config: Config | None = None,
     *,
     transpose_b: bool | None = None,
     out_dtype: Any = None,
@@ -35,8 +37,8 @@ def matmul(
     `out` may be any view of the right shape and type, and nothing outside it is written.
     """
 
-    def describe(gpu: Gpu) -> Problem:
-        return matmul_problem(
+    def describe(gpu: Gpu) -> Product[Any]:
+        return check_matmul(
             a,
             b,
             config,
@@ -55,7 +57,7 @@ def swiglu(
     x: Operand,
     w: Operand,
     bias: AnyArray | None = None,
-    config: Config = None,
+    config: Config | None = None,
     *,
     order: str | None = None,
     out_dtype: Any = None,
@@ -68,8 +70,8 @@ def swiglu(
     `w` is [2H, K], and `order` must say how its rows are arranged. The rest is as for `matmul`.
     """
 
-    def describe(gpu: Gpu) -> Problem:
-        return swiglu_problem(
+    def describe(gpu: Gpu) -> Product[Any]:
+        return check_swiglu(
             x,
             w,
             bias,
@@ -86,7 +88,7 @@ def swiglu(
 
 
 def _product(
-    describe: Callable[[Gpu], Problem],
+    describe: Callable[[Gpu], Product[Any]],
     options: Hashable,
     a: Operand,
     b: Operand,
@@ -102,12 +104,12 @@ def _product(
         out_kind = (tuple(out.shape), out.dtype)
 
     def lower(gpu: Gpu, views: Mapping[str, View | Scalar]) -> Program:
-        problem = describe(require_kernels(gpu))
-        if problem.instruction == "tcgen05":
+        product = describe(require_kernels(gpu))
+        if product.instruction == "tcgen05":
             warn_unconfirmed()
         if out is not None:
-            check_out(problem, View.dense("out", dtype_of(out, "out"), tuple(out.shape)))
-        return lower_product(problem, a, b, epilogue, views)
+            check_out(product.problem, View.dense("out", dtype_of(out, "out"), tuple(out.shape)))
+        return lower_product(product, a, b, epilogue, views)
 
     steps = None if epilogue is None else (type(epilogue), getattr(epilogue, "relu", None))
     key: tuple[Any, ...] = (options, _kind(a), _kind(b), steps, out_kind)

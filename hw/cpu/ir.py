@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import TypeAlias, TypeVar
 
-Operand: TypeAlias = "Value | int"
+ValueOrInt: TypeAlias = "Value | int"
 T = TypeVar("T")  # a record's fields are ints where it is filled in, and Values where it is read
 
 
@@ -46,10 +46,10 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def apply(self, opcode: str, other: Operand) -> "Value":
+    def apply(self, opcode: str, other: ValueOrInt) -> "Value":
         return self.function.emit(self.type, f"{opcode} {self}, {self._like(other).name}")
 
-    def compare(self, opcode: str, other: Operand) -> "Value":
+    def compare(self, opcode: str, other: ValueOrInt) -> "Value":
         truth = Type("i1", self.type.lanes)
         return self.function.emit(truth, f"{opcode} {self}, {self._like(other).name}")
 
@@ -60,14 +60,14 @@ class Value:
             return self
         return self.function.emit(target, f"{opcode} {self} to {target}")
 
-    def where(self, condition: "Value", other: Operand) -> "Value":
+    def where(self, condition: "Value", other: ValueOrInt) -> "Value":
         """Keep this value where `condition` holds, and take `other` elsewhere."""
         return self.function.emit(self.type, f"select {condition}, {self}, {self._like(other)}")
 
-    def at_most(self, limit: Operand) -> "Value":
+    def at_most(self, limit: ValueOrInt) -> "Value":
         return self.where(self < limit, limit)
 
-    def cdiv(self, step: Operand) -> "Value":
+    def cdiv(self, step: ValueOrInt) -> "Value":
         return (self + step - 1) // step
 
     def shuffle(self, other: "Value", picks: Sequence[int]) -> "Value":
@@ -79,46 +79,46 @@ class Value:
         single = self.convert("bitcast", self.type.element, 1)
         return single.shuffle(single, [0] * lanes)
 
-    def _like(self, other: Operand) -> "Value":
+    def _like(self, other: ValueOrInt) -> "Value":
         return other if isinstance(other, Value) else self.function.constant(other, self.type)
 
-    def __add__(self, other: Operand) -> "Value":
+    def __add__(self, other: ValueOrInt) -> "Value":
         return self.apply("add", other)
 
-    def __sub__(self, other: Operand) -> "Value":
+    def __sub__(self, other: ValueOrInt) -> "Value":
         return self.apply("sub", other)
 
-    def __mul__(self, other: Operand) -> "Value":
+    def __mul__(self, other: ValueOrInt) -> "Value":
         return self.apply("mul", other)
 
-    def __floordiv__(self, other: Operand) -> "Value":
+    def __floordiv__(self, other: ValueOrInt) -> "Value":
         return self.apply("udiv", other)  # only sizes are divided, and none is negative
 
-    def __mod__(self, other: Operand) -> "Value":
+    def __mod__(self, other: ValueOrInt) -> "Value":
         return self.apply("urem", other)
 
-    def __and__(self, other: Operand) -> "Value":
+    def __and__(self, other: ValueOrInt) -> "Value":
         return self.apply("and", other)
 
-    def __or__(self, other: Operand) -> "Value":
+    def __or__(self, other: ValueOrInt) -> "Value":
         return self.apply("or", other)
 
-    def __xor__(self, other: Operand) -> "Value":
+    def __xor__(self, other: ValueOrInt) -> "Value":
         return self.apply("xor", other)
 
-    def __lshift__(self, other: Operand) -> "Value":
+    def __lshift__(self, other: ValueOrInt) -> "Value":
         return self.apply("shl", other)
 
-    def __rshift__(self, other: Operand) -> "Value":
+    def __rshift__(self, other: ValueOrInt) -> "Value":
         return self.apply("lshr", other)
 
-    def __lt__(self, other: Operand) -> "Value":
+    def __lt__(self, other: ValueOrInt) -> "Value":
         return self.compare("icmp slt", other)
 
-    def __gt__(self, other: Operand) -> "Value":
+    def __gt__(self, other: ValueOrInt) -> "Value":
         return self.compare("icmp sgt", other)
 
-    def equals(self, other: Operand) -> "Value":
+    def equals(self, other: ValueOrInt) -> "Value":
         return self.compare("icmp eq", other)
 
     def __bool__(self) -> bool:
@@ -233,7 +233,7 @@ class Function:
         self._needs[f"declare {result} @llvm.{name}({types})"] = None
         return f"call {result} @llvm.{name}({', '.join(map(str, arguments))})"
 
-    def call(self, callee: "Function | Value", *arguments: Operand) -> None:
+    def call(self, callee: "Function | Value", *arguments: ValueOrInt) -> None:
         """Call a finished function, or whichever function is at an address."""
         if isinstance(callee, Function):
             self._needs |= callee._needs | {callee._definition(): None}
@@ -263,7 +263,7 @@ class Function:
         self.write(f"after{number}:")
 
     @contextmanager
-    def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+    def loop(self, start: ValueOrInt, stop: ValueOrInt, step: ValueOrInt = 1) -> Iterator[Value]:
         """Run the block for each index in `range(start, stop, step)`, with a positive step."""
         number = next(self._numbers)
         counter = Variable(self._i64(start))
@@ -286,7 +286,7 @@ class Function:
         with self.loop(whole, size) as index:
             yield index, 1
 
-    def _i64(self, operand: Operand) -> Value:
+    def _i64(self, operand: ValueOrInt) -> Value:
         return operand if isinstance(operand, Value) else self.constant(operand)
 
 

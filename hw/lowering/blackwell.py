@@ -14,7 +14,7 @@ from tiletwin.hw.program.source import our_source
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.blackwell import BlockScaledSmem, SwiGLUKernelConstants
 from tiletwin.reference.kernels.blackwell.choice import plan_for
-from tiletwin.reference.kernels.blackwell.config import ATOM_ROWS
+from tiletwin.reference.kernels.blackwell.config import ATOM_ROWS, Tcgen05Config
 from tiletwin.reference.kernels.blackwell.pipelines import EPILOGUE_THREADS, WARPS, BarrierRing
 from tiletwin.reference.kernels.blackwell.swiglu_constants import BIAS_PER_LANE
 from tiletwin.reference.kernels.blackwell.tensor_memory import COLUMNS
@@ -34,12 +34,12 @@ class _Loaded:
 
     map: TensorMap
     scales_map: TensorMap
-    constants: str  # `struct Operand`
+    constants: str  # `struct OperandPlan`
 
 
-def lower_blackwell(program: Program, output: Output) -> None:
+def lower_blackwell(program: Program, output: Output, config: Tcgen05Config) -> None:
     """Append the kernel, after whatever copies its operands need."""
-    problem, bias, config = output.problem, output.views.bias, output.problem.config
+    problem, bias = output.problem, output.views.bias
     plan: Plan = plan_for(config, bias.dtype if bias else None)
     a, b = _load(program, output, plan, "a"), _load(program, output, plan, "b")
     tiles = _buffer(plan, "c")

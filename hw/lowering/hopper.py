@@ -13,6 +13,7 @@ from tiletwin.hw.program.launches import Argument, Launch, Program, TensorMap, V
 from tiletwin.hw.program.source import our_source
 from tiletwin.reference.base.element_types import E2M1, E8M0, PTX_NAMES
 from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.hopper.plan import (
     GATE_ROWS,
     ROW_BYTES,
@@ -37,12 +38,12 @@ class _Loaded:
     map: TensorMap
     scales_map: TensorMap  # or any map, if there are no scales
     mn_major: bool
-    constants: str  # `struct Operand`
+    constants: str  # `struct OperandPlan`
 
 
-def lower_wgmma(program: Program, output: Output) -> None:
+def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
     """Append the kernel, after whatever copies its operands need."""
-    problem, views, config = output.problem, output.views, output.problem.config
+    problem, views = output.problem, output.views
     plan = WgmmaPlan(config, problem)
     first, second = (views.b, views.a) if config.AB_swapped else (views.a, views.b)
     a = _load(program, problem, plan, "a", first)
@@ -89,7 +90,7 @@ def _work(problem: Problem, plan: WgmmaPlan) -> tuple[Argument, int]:
 def _load(
     program: Program, problem: Problem, plan: WgmmaPlan, name: str, views: OperandViews
 ) -> _Loaded:
-    operand: OperandPlan = getattr(plan, name)
+    operand = plan.a if name == "a" else plan.b
     is_weights = (name == "b") != plan.config.AB_swapped
     rows = problem.n if is_weights else problem.m
     format = FORMATS.get((problem.b_format if is_weights else problem.a_format) or "")

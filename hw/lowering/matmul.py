@@ -1,6 +1,8 @@
 """Lower a matmul or a SwiGLU: pick the kernel that its config names, and finish split K."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic
 
 from tiletwin.hw.errors import UnavailableError
 from tiletwin.hw.lowering.blackwell import lower_blackwell
@@ -13,13 +15,24 @@ from tiletwin.hw.program.launches import Program, Scalar, View
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.kernels.blackwell.family import BLACKWELL
+from tiletwin.reference.kernels.family import C, Family, Product
+from tiletwin.reference.kernels.hopper.family import HOPPER
+from tiletwin.reference.kernels.multistage.family import MULTISTAGE
 from tiletwin.reference.problem import Operand, Problem
 
-_KERNELS: dict[str, Callable[[Program, Output], None]] = {
-    "mma": lower_multistage,
-    "wgmma": lower_wgmma,
-    "tcgen05": lower_blackwell,
-}
+
+@dataclass(frozen=True)
+class _Lowering(Generic[C]):
+    family: Family[C]
+    append_kernel: Callable[[Program, Output, C], None]
+
+
+_LOWERINGS: list[_Lowering[Any]] = [
+    _Lowering(BLACKWELL, lower_blackwell),
+    _Lowering(HOPPER, lower_wgmma),
+    _Lowering(MULTISTAGE, lower_multistage),
+]
 
 
 def require_kernels(gpu: Gpu) -> Gpu:
@@ -33,14 +46,14 @@ def require_kernels(gpu: Gpu) -> Gpu:
 
 
 def lower_product(
-    problem: Problem,
+    product: Product[Any],
     a: Operand,
     b: Operand,
     epilogue: Epilogue | None,
     named: Mapping[str, View | Scalar],
 ) -> Program:
     """Return the program, which writes to the caller's "out" or else asks for one."""
-    program = Program()
+    program, problem, chains = Program(), product.problem, product.chains
     out = named.get("out")
     if not isinstance(out, View):
         out = program.output("out", problem.out_type, problem.out_shape)
@@ -49,14 +62,15 @@ def lower_product(
         return program
 
     final = Output(problem, gather_views(problem, a, b, epilogue, named, out))
+    append_kernel = next(x.append_kernel for x in _LOWERINGS if x.family is product.family)
     if problem.k == 0:
         lower_reduce(program, final, None)
-    elif getattr(problem.config, "num_k_partitions", 1) > 1:
-        partials = partial_output(program, final)
-        _KERNELS[problem.instruction](program, partials)
+    elif len(chains.partitions) > 1:
+        partials = partial_output(program, final, chains)
+        append_kernel(program, partials, product.config)
         lower_reduce(program, final, partials.out)
     else:
-        _KERNELS[problem.instruction](program, final)
+        append_kernel(program, final, product.config)
     return program
 
 

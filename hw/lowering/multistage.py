@@ -13,19 +13,21 @@ from tiletwin.hw.program.source import our_source
 from tiletwin.reference.base.element_types import E4M3, FP8_TYPES, PTX_NAMES
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.multistage.plan import MultistagePlan, TilePlan
+from tiletwin.reference.kernels.promotion import PROMOTION_INTERVAL
 from tiletwin.reference.layouts.descriptors import Major
 from tiletwin.reference.layouts.staging import SLOT_BYTES
-from tiletwin.reference.problem import PROMOTION_INTERVAL, Problem
+from tiletwin.reference.problem import Problem
 from tiletwin.reference.scaling.quantized import FORMATS
 
 MAX_GRID_Y = 65535
 MAX_PITCH_BYTES = (2**32 - 1) * VECTOR_BYTES
 
 
-def lower_multistage(program: Program, output: Output) -> None:
+def lower_multistage(program: Program, output: Output, config: MatmulConfig) -> None:
     """Append the kernel, after whatever copies its operands need."""
-    problem, views, config = output.problem, output.views, output.problem.config
+    problem, views = output.problem, output.views
     x, x_major = _readable(program, problem, views.a, is_weights=False)
     w, w_major = _readable(program, problem, views.b, is_weights=True)
     a, b = (w, x) if config.AB_swapped else (x, w)
@@ -98,7 +100,7 @@ def _readable(
 
 
 def _operand(problem: Problem, data: View, tile: TilePlan) -> Argument:
-    """The members of `struct Operand`."""
+    """The members of `struct GlobalMatrix`."""
     rows, pitch, pair_offset = data.shape[0], data.strides[0 if tile.major == "k" else 1], 0
     if tile.gated:
         pairs = pair_rows(problem, data)

@@ -10,17 +10,18 @@ from tiletwin.hw.program.launches import Launch, Program, View
 from tiletwin.hw.program.source import our_source
 from tiletwin.reference.base.element_types import FLOAT32
 from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.kernels.family import Chains
 
 THREADS = 256
 
 
-def partial_output(program: Program, final: Output) -> Output:
+def partial_output(program: Program, final: Output, chains: Chains) -> Output:
     """Reserve the workspace, [partitions · M, N], and return it as an output with no epilogue."""
-    problem, config = final.problem, final.problem.config
-    dtype = config.split_k_reduction_type
-    flat = program.scratch("partial sums", dtype, (config.work_space_size(problem.m, problem.n),))
+    problem, dtype = final.problem, chains.reduction_type
+    rows = len(chains.partitions) * problem.m
+    flat = program.scratch("partial sums", dtype, (rows * problem.n,))
     a, b = (replace(operand, tensor_scale=None) for operand in (final.views.a, final.views.b))
-    out = View.dense(flat.name, dtype, (config.num_k_partitions * problem.m, problem.n))
+    out = View.dense(flat.name, dtype, (rows, problem.n))
     return Output(replace(problem, order=None), Views(a=a, b=b, out=out))
 
 

@@ -26,26 +26,26 @@ from tiletwin.reference.base.integers import cdiv
 Step: TypeAlias = Callable[[Terms, Array, Adder], Array]
 
 
-class Operand(NamedTuple):
+class Factors(NamedTuple):
     """Elements [..., rows, k], and perhaps scales [..., rows, blocks] for each `block` of them."""
 
     elements: Array
     scales: Array | None = None
     block: int = 1
 
-    def rows(self, span: slice) -> "Operand":
+    def rows(self, span: slice) -> "Factors":
         scales = None if self.scales is None else self.scales[..., span, :]
-        return Operand(self.elements[..., span, :], scales, self.block)
+        return Factors(self.elements[..., span, :], scales, self.block)
 
-    def depths(self, start: int, stop: int) -> "Operand":
+    def depths(self, start: int, stop: int) -> "Factors":
         """Take k from `start`, which begins a block, up to `stop`."""
         blocks = slice(start // self.block, cdiv(stop, self.block))
         scales = None if self.scales is None else self.scales[..., blocks]
-        return Operand(self.elements[..., start:stop], scales, self.block)
+        return Factors(self.elements[..., start:stop], scales, self.block)
 
 
 def accumulate(
-    arithmetic: Arithmetic, a: Operand, b: Operand, c: Array, step: Step = fused_step
+    arithmetic: Arithmetic, a: Factors, b: Factors, c: Array, step: Step = fused_step
 ) -> Array:
     """Issue one instruction after another in rising k, each on the result of the last.
 
@@ -60,7 +60,7 @@ def accumulate(
     return c
 
 
-def accumulate_promoted(arithmetic: Arithmetic, a: Operand, b: Operand, interval: int) -> Array:
+def accumulate_promoted(arithmetic: Arithmetic, a: Factors, b: Factors, interval: int) -> Array:
     """Start a fresh sum every `interval` of K, and add each into an ordinary float32 total.
 
     This keeps a 13-bit FP8 accumulator from swallowing small products. It is also the moment to
@@ -68,7 +68,7 @@ def accumulate_promoted(arithmetic: Arithmetic, a: Operand, b: Operand, interval
     """
     total = zeros = np.zeros((len(a.elements), len(b.elements)), FLOAT32)
     for index, start in enumerate(range(0, a.elements.shape[-1], interval)):
-        a_part, b_part = (Operand(x.elements[:, start : start + interval]) for x in (a, b))
+        a_part, b_part = (Factors(x.elements[:, start : start + interval]) for x in (a, b))
         partial = accumulate(arithmetic, a_part, b_part, zeros)
         with np.errstate(invalid="ignore", over="ignore"):
             if a.scales is None or b.scales is None:
@@ -78,7 +78,7 @@ def accumulate_promoted(arithmetic: Arithmetic, a: Operand, b: Operand, interval
     return total
 
 
-def _in_steps(a: Operand, b: Operand, c: Array, adder: Adder, step: Step) -> Array:
+def _in_steps(a: Factors, b: Factors, c: Array, adder: Adder, step: Step) -> Array:
     products = _outer(_scaled(a), _scaled(b))
     for start in range(0, len(products.value), adder.terms):
         span = slice(start, start + adder.terms)
@@ -86,7 +86,7 @@ def _in_steps(a: Operand, b: Operand, c: Array, adder: Adder, step: Step) -> Arr
     return c
 
 
-def _via_float16(a: Operand, b: Operand, c: Array, adder: Adder, step: Step) -> Array:
+def _via_float16(a: Factors, b: Factors, c: Array, adder: Adder, step: Step) -> Array:
     """FP8 mma.sync on Hopper and Blackwell, which the assembler turns into float16 instructions.
 
     A register holds four FP8 values. Its low pair goes to the first step and its high pair to the
@@ -101,7 +101,7 @@ def _via_float16(a: Operand, b: Operand, c: Array, adder: Adder, step: Step) -> 
     return narrow(total + c, c.dtype)
 
 
-def _in_runs(a: Operand, b: Operand, c: Array, adder: Adder, step: Step) -> Array:
+def _in_runs(a: Factors, b: Factors, c: Array, adder: Adder, step: Step) -> Array:
     """The FP4 kinds. A run's exact sum is one term, whose exponent is that of its scales alone."""
     assert a.scales is not None and b.scales is not None
     scales = _outer(decode(a.scales), decode(b.scales))
@@ -115,7 +115,7 @@ def _in_runs(a: Operand, b: Operand, c: Array, adder: Adder, step: Step) -> Arra
     return step(Terms(np.stack(values), np.stack(exponents)), c, adder)
 
 
-def _scaled(x: Operand) -> Terms:
+def _scaled(x: Factors) -> Terms:
     """Decode one instruction's factors. Under mxf8f6f4, a row's one scale joins each of them."""
     factors = decode_operand(x.elements)
     return factors if x.scales is None else multiply(factors, decode(x.scales))

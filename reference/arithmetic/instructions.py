@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiletwin.reference.arithmetic.definition import Operand, accumulate
+from tiletwin.reference.arithmetic.definition import Factors, accumulate
 from tiletwin.reference.arithmetic.sums import FEW_OUTPUTS, sum_products
 from tiletwin.reference.arithmetic.table import Arithmetic, arithmetic_of
 from tiletwin.reference.base.arrays import AnyArray, dtype_of, like, to_numpy
@@ -67,8 +67,8 @@ class Instruction(NamedTuple):
     """A checked call, with the same leading axes on every array."""
 
     arithmetic: Arithmetic
-    a: Operand
-    b: Operand
+    a: Factors
+    b: Factors
     c: Array
 
 
@@ -104,10 +104,10 @@ def check_instruction(
     return Instruction(arithmetic, _broadcast(a, batch), _broadcast(b, batch), c)
 
 
-def _broadcast(x: Operand, batch: tuple[int, ...]) -> Operand:
+def _broadcast(x: Factors, batch: tuple[int, ...]) -> Factors:
     elements = np.broadcast_to(x.elements, batch + x.elements.shape[-2:])
     scales = None if x.scales is None else np.broadcast_to(x.scales, batch + x.scales.shape[-2:])
-    return Operand(elements, scales, x.block)
+    return Factors(elements, scales, x.block)
 
 
 def _check_operands(
@@ -119,7 +119,7 @@ def _check_operands(
     kind: str | None,
     scale_a: AnyArray | None,
     scale_b: AnyArray | None,
-) -> tuple[Arithmetic, Operand, Operand]:
+) -> tuple[Arithmetic, Factors, Factors]:
     a, b = to_numpy(a, "a"), to_numpy(b, "b")
     if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-1]:
         raise InvalidValueError(
@@ -135,7 +135,7 @@ def _check_operands(
             raise InvalidValueError(
                 f"kind is {kind!r}, which takes no scales. Use one of {', '.join(_BLOCKS)}."
             )
-        return arithmetic, Operand(a), Operand(b)
+        return arithmetic, Factors(a), Factors(b)
 
     left = _with_scales(a, scale_a, "scale_a", arithmetic)
     right = _with_scales(b, scale_b, "scale_b", arithmetic)
@@ -147,7 +147,7 @@ def _check_operands(
     return arithmetic, left, right
 
 
-def _with_scales(x: Array, scales: AnyArray | None, what: str, arithmetic: Arithmetic) -> Operand:
+def _with_scales(x: Array, scales: AnyArray | None, what: str, arithmetic: Arithmetic) -> Factors:
     """Check one operand's scales, and work out from their number how many elements each covers."""
     if scales is None:
         raise InvalidValueError(
@@ -164,7 +164,7 @@ def _with_scales(x: Array, scales: AnyArray | None, what: str, arithmetic: Arith
     for k in (round_up(x.shape[-1], arithmetic.depth), x.shape[-1]):
         for block in sizes:
             if scales.shape == (*x.shape[:-1], cdiv(k, block)):
-                return Operand(x, scales, block)
+                return Factors(x, scales, block)
     expected = " or ".join(str((*x.shape[:-1], cdiv(x.shape[-1], block))) for block in sizes)
     raise InvalidValueError(
         f"{what} is {scales.shape}, but with elements {x.shape} under {arithmetic.kind} it must "

@@ -10,7 +10,7 @@ import itertools
 import ml_dtypes
 import numpy as np
 
-from tiletwin.reference.arithmetic.definition import Operand, accumulate, accumulate_promoted
+from tiletwin.reference.arithmetic.definition import Factors, accumulate, accumulate_promoted
 from tiletwin.reference.arithmetic.table import Arithmetic
 from tiletwin.reference.base.element_types import FLOAT32, Array
 from tiletwin.reference.base.integers import spans
@@ -24,8 +24,8 @@ _work_so_far = 0
 
 def sum_products(
     arithmetic: Arithmetic,
-    a: Operand,
-    b: Operand,
+    a: Factors,
+    b: Factors,
     c: Array | None = None,
     *,
     interval: int | None = None,
@@ -50,8 +50,8 @@ def sum_products(
 
 def sum_by_definition(
     arithmetic: Arithmetic,
-    a: Operand,
-    b: Operand,
+    a: Factors,
+    b: Factors,
     result: Array,
     interval: int | None,
     tally: Tally,
@@ -69,7 +69,7 @@ def sum_by_definition(
     return result
 
 
-def twin_can_hold(arithmetic: Arithmetic, x: Operand) -> bool:
+def twin_can_hold(arithmetic: Arithmetic, x: Factors) -> bool:
     """Under mxf8f6f4 the twin keeps element × scale as a float32, so that must not overflow."""
     if arithmetic.kind != "mxf8f6f4" or x.scales is None:
         return True

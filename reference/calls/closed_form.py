@@ -16,8 +16,10 @@ from tiletwin.reference.base.element_types import Array, narrow
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import spans
 from tiletwin.reference.base.progress import Progress
+from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 from tiletwin.reference.calls.summation import plan_summation
-from tiletwin.reference.problem import Config, Operand, Problem, matmul_problem, swiglu_problem
+from tiletwin.reference.kernels.family import Config
+from tiletwin.reference.problem import Operand, Problem
 from tiletwin.reference.scaling.quantized import Quantized
 
 LOG2_E = np.float32(1.4426950408889634)
@@ -27,7 +29,7 @@ _FINISHED_AT_ONCE = 1 << 16  # sums
 def matmul(
     a: Operand,
     b: Operand,
-    config: Config = None,
+    config: Config | None = None,
     *,
     transpose_b: bool | None = None,
     out_dtype: Any = None,
@@ -46,7 +48,7 @@ def matmul(
     >>> matmul(a, b).item(), (a @ b).item()
     (1.0, 1.0000001192092896)
     """
-    problem = matmul_problem(
+    product = check_matmul(
         a,
         b,
         config,
@@ -56,7 +58,7 @@ def matmul(
         use_fast_accum=use_fast_accum,
         epilogue=epilogue,
     )
-    sums = plan_summation(problem, a, b).sums(progress)
+    sums = plan_summation(product, a, b).sums(progress)
     steps = epilogue or Epilogue()
     residual = None if steps.residual is None else to_numpy(steps.residual).reshape(sums.shape)
 
@@ -64,14 +66,14 @@ def matmul(
         own_residual = None if residual is None else residual[rows]
         return replace(steps, residual=own_residual).apply(sums[rows])
 
-    return _store(problem, finish, a)
+    return _store(product.problem, finish, a)
 
 
 def swiglu(
     x: Operand,
     w: Operand,
     bias: AnyArray | None = None,
-    config: Config = None,
+    config: Config | None = None,
     *,
     order: str | None = None,
     out_dtype: Any = None,
@@ -88,17 +90,17 @@ def swiglu(
     >>> swiglu(x, w, order="gate_up").item()
     5.28515625
     """
-    problem = swiglu_problem(
+    product = check_swiglu(
         x, w, bias, config, gpu=gpu, order=order, out_dtype=out_dtype, use_fast_accum=use_fast_accum
     )
-    sums = plan_summation(problem, x, w).sums(progress)
-    gate, up = problem.gate_and_up
+    sums = plan_summation(product, x, w).sums(progress)
+    gate, up = product.problem.gate_and_up
 
     def finish(rows: slice) -> Array:
         biased = Epilogue(bias=bias).apply(sums[rows])
         return silu_times(biased[:, gate], biased[:, up])
 
-    return _store(problem, finish, x)
+    return _store(product.problem, finish, x)
 
 
 def silu_times(gate: Array, up: Array) -> Array:

@@ -1,19 +1,35 @@
-"""The order in which a matmul adds up its products, as data. `problem` spells the rules out."""
+"""The order in which a matmul adds up its products, as data.
+
+A `Product` fixes the bits, in this order:
+
+1. MX and NVFP4 operands are widened to bfloat16, unless the instruction is block-scaled (tcgen05).
+   Below sm_89, FP8 operands are widened to float16.
+2. Each slice of K in its `Chains` is one chain of instructions from zero. With promotion, a fresh
+   chain starts every `promotion_interval` from the slice's start, and is added into a float32
+   total that starts at zero. Blockwise FP8 adds it as fma(chain, scale_a · scale_b, total).
+3. Warp groups add their sums in float32 by halving: group i takes group i + h, for h = W/2 ... 1.
+4. With split K, each CTA's sum is rounded to `split_k_reduction_type`, and these are added in
+   rising order, each add rounded to that type.
+5. If an operand has a tensor scale, the sum is multiplied by alpha = (m_a · m_b) / (d_a · d_b),
+   three float32 operations. A scale is its operand's m or, if it divides, its d; the others are 1.
+6. The epilogue runs, then SwiGLU if there is an `order`, then the cast to `out_type`.
+"""
 
 import functools
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tiletwin.reference.arithmetic import definition
+from tiletwin.reference.arithmetic.definition import Factors
 from tiletwin.reference.arithmetic.sums import sum_products
 from tiletwin.reference.arithmetic.table import Arithmetic, find_arithmetic
 from tiletwin.reference.base.arrays import to_numpy
 from tiletwin.reference.base.element_types import FLOAT16, FLOAT32, FP8_TYPES, Array, DType, narrow
 from tiletwin.reference.base.integers import cdiv, spans
 from tiletwin.reference.base.progress import Progress, Tally
-from tiletwin.reference.kernels.config import MatmulConfig
-from tiletwin.reference.problem import Operand, Problem
+from tiletwin.reference.kernels.family import Product
+from tiletwin.reference.problem import Operand
 from tiletwin.reference.scaling.quantized import Quantized, widen
 
 _LEAST_BAND = 64  # rows
@@ -23,8 +39,8 @@ _LEAST_BAND = 64  # rows
 class Summation:
     """All that decides the float32 sums of a[M, K] · b[N, K]ᵀ, and nothing about tiles or speed."""
 
-    a: definition.Operand
-    b: definition.Operand
+    a: Factors
+    b: Factors
     arithmetic: Arithmetic
     partitions: list[list[slice]]  # K, cut between CTAs and then between a CTA's warp groups
     reduction_type: DType  # in which the CTAs' sums are kept and added
@@ -65,38 +81,38 @@ class Summation:
         return sum_products(self.arithmetic, a, b, interval=self.promotion_interval, tally=tally)
 
 
-def plan_summation(problem: Problem, a: Operand, b: Operand) -> Summation:
-    """Read the order of summation off a problem's config."""
-    config, can_split = problem.config, isinstance(problem.config, MatmulConfig)
-    left = _factors(problem, a, problem.m, k_is_last=True)
-    right = _factors(problem, b, problem.n, k_is_last=problem.transpose_b)
+def plan_summation(product: Product[Any], a: Operand, b: Operand) -> Summation:
+    """Read the order of summation off a product's config."""
+    problem, chains = product.problem, product.chains
+    left = _factors(product, a, problem.m, k_is_last=True)
+    right = _factors(product, b, problem.n, k_is_last=problem.transpose_b)
     types = left.elements.dtype, right.elements.dtype
-    kind = None if can_split else config.mma_kind
     return Summation(
         a=left,
         b=right,
-        arithmetic=find_arithmetic(problem.gpu, problem.instruction, *types, kind=kind),
-        partitions=config.k_slices(problem.k) if can_split else [[slice(0, problem.k)]],
-        reduction_type=config.split_k_reduction_type if can_split else FLOAT32,
-        promotion_interval=problem.promotion_interval,
+        arithmetic=find_arithmetic(problem.gpu, product.instruction, *types, kind=chains.kind),
+        partitions=chains.partitions,
+        reduction_type=chains.reduction_type,
+        promotion_interval=product.promotion_interval,
         alpha=_alpha(a, b),
     )
 
 
-def _factors(problem: Problem, x: Operand, rows: int, k_is_last: bool) -> definition.Operand:
+def _factors(product: Product[Any], x: Operand, rows: int, k_is_last: bool) -> Factors:
     """Return what the tensor cores are fed: [rows, K] elements, with any scales still to apply."""
+    problem = product.problem
     if not isinstance(x, Quantized):
         elements = to_numpy(x) if k_is_last else to_numpy(x).T
         if elements.dtype in FP8_TYPES and problem.gpu.capability < 89:
             elements = elements.astype(FLOAT16)
-        return definition.Operand(elements.reshape(rows, problem.k))
+        return Factors(elements.reshape(rows, problem.k))
 
-    if not problem.is_blockwise and getattr(problem.config, "scaling_kind", None) is None:
-        return definition.Operand(widen(x).reshape(rows, problem.k))
+    if not problem.is_blockwise and not product.chains.block_scaled:
+        return Factors(widen(x).reshape(rows, problem.k))
     format, scales = x.block_format, x.block_scales()
     if format.block_rows > 1:
         scales = scales.repeat(format.block_rows, axis=-2)[..., : x.shape[-2], :]
-    return definition.Operand(
+    return Factors(
         x.elements().reshape(rows, problem.k), scales.reshape(rows, scales.shape[-1]), format.block
     )
 

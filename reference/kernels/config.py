@@ -7,7 +7,6 @@ from tiletwin.reference.base.arguments import as_flag, as_integer, as_triple
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
     FLOAT32,
-    FP8_TYPES,
     OPERAND_TYPES,
     OUTPUT_TYPES,
     DType,
@@ -15,24 +14,16 @@ from tiletwin.reference.base.element_types import (
 )
 from tiletwin.reference.base.errors import InvalidTypeError
 from tiletwin.reference.base.integers import cdiv, round_up
+from tiletwin.reference.kernels.family import Chains
 from tiletwin.reference.kernels.hopper.plan import WGMMA_M, WgmmaPlan
 from tiletwin.reference.kernels.hopper.rules import check_wgmma
 from tiletwin.reference.kernels.multistage.plan import MultistagePlan
 from tiletwin.reference.kernels.multistage.rules import check_multistage
 from tiletwin.reference.kernels.rules import Shape, require, require_one_of
+from tiletwin.reference.problem import can_multiply, default_output_type
 from tiletwin.reference.scaling.formats import FORMATS
 
 _FROM_OTHER_FIELDS: Any = None  # a default that `__post_init__` replaces
-
-
-def default_output_type(operand_type: DType) -> DType:
-    """The output has the operands' type, or bfloat16 where they are narrower than that."""
-    return operand_type if operand_type in OUTPUT_TYPES else BFLOAT16
-
-
-def can_multiply(a_type: DType, b_type: DType) -> bool:
-    """Tensor cores take two operands of one type, or any two kinds of FP8."""
-    return a_type == b_type or (a_type in FP8_TYPES and b_type in FP8_TYPES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +181,17 @@ class MatmulConfig:
             cut(partition, self.num_warp_k_partitions)
             for partition in cut(slice(0, k), self.num_k_partitions)
         ]
+
+    def chains(self, k: int) -> Chains:
+        return Chains(partitions=self.k_slices(k), reduction_type=self.split_k_reduction_type)
+
+    def check_types(self, a_type: DType, b_type: DType) -> None:
+        """Refuse operands that reach the tensor cores as other types than the config's."""
+        if (self.a_type, self.b_type) != (a_type, b_type):
+            raise InvalidTypeError(
+                f"the config multiplies {self.a_type} by {self.b_type}, but these operands reach "
+                f"the tensor cores as {a_type} and {b_type}. Set a_type and b_type so."
+            )
 
     def swapAB(self) -> "MatmulConfig":
         """Exchange the two operand types, and nothing else."""

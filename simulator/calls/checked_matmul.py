@@ -11,7 +11,9 @@ from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.arrays import AnyArray
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.reference.base.progress import Progress
-from tiletwin.reference.problem import Config, Operand, Problem, matmul_problem, swiglu_problem
+from tiletwin.reference.calls.checking import check_matmul, check_swiglu
+from tiletwin.reference.kernels.family import Config, Product
+from tiletwin.reference.problem import Operand
 from tiletwin.simulator.calls.binding import run
 from tiletwin.simulator.calls.run import Run
 
@@ -19,7 +21,7 @@ from tiletwin.simulator.calls.run import Run
 def matmul(
     a: Operand,
     b: Operand,
-    config: Config = None,
+    config: Config | None = None,
     *,
     transpose_b: bool | None = None,
     out_dtype: Any = None,
@@ -37,7 +39,7 @@ def matmul(
     makes each persistent CTA take several tiles of a small problem. `progress` is called with the
     fraction that is done. `runs` is a list that gains each kernel's `Run`, with its events.
     """
-    problem = matmul_problem(
+    product = check_matmul(
         a,
         b,
         config,
@@ -47,14 +49,14 @@ def matmul(
         use_fast_accum=use_fast_accum,
         epilogue=epilogue,
     )
-    return _product(problem, a, b, epilogue, seed, progress, runs)
+    return _product(product, a, b, epilogue, seed, progress, runs)
 
 
 def swiglu(
     x: Operand,
     w: Operand,
     bias: AnyArray | None = None,
-    config: Config = None,
+    config: Config | None = None,
     *,
     order: str | None = None,
     out_dtype: Any = None,
@@ -69,7 +71,7 @@ def swiglu(
 
     `w` is [2H, K], and `order` must say how its rows are arranged. The rest is as for `matmul`.
     """
-    problem = swiglu_problem(
+    product = check_swiglu(
         x,
         w,
         bias,
@@ -79,7 +81,7 @@ def swiglu(
         out_dtype=out_dtype,
         use_fast_accum=use_fast_accum,
     )
-    return _product(problem, x, w, Epilogue(bias=bias), seed, progress, runs)
+    return _product(product, x, w, Epilogue(bias=bias), seed, progress, runs)
 
 
 def _machine(gpu: str | Gpu, sm_count: int | None) -> Gpu:
@@ -88,7 +90,7 @@ def _machine(gpu: str | Gpu, sm_count: int | None) -> Gpu:
 
 
 def _product(
-    problem: Problem,
+    product: Product[Any],
     a: Operand,
     b: Operand,
     epilogue: Epilogue | None,
@@ -97,6 +99,7 @@ def _product(
     runs: list[Run] | None,
 ) -> AnyArray:
     def lower(_: Gpu, views: Mapping[str, View | Scalar]) -> Program:
-        return lower_product(problem, a, b, epilogue, views)
+        return lower_product(product, a, b, epilogue, views)
 
-    return run(name_arrays(a, b, epilogue), lower, problem.gpu, seed, progress, runs)["out"]
+    gpu = product.problem.gpu
+    return run(name_arrays(a, b, epilogue), lower, gpu, seed, progress, runs)["out"]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tiletwin.reference.arithmetic import mma
-from tiletwin.reference.arithmetic.definition import Operand
+from tiletwin.reference.arithmetic.definition import Factors
 from tiletwin.reference.arithmetic.instructions import check_instruction
 from tiletwin.reference.arithmetic.sums import sum_products
 from tiletwin.reference.base.element_types import (
@@ -72,7 +72,7 @@ def multiply_chain(
     depth = INSTRUCTION_DEPTH_BYTES // a.itemsize
     if c.dtype == FLOAT32:
         first = check_instruction(a[:, :depth], b[:, :depth], c, gpu, instruction, None, None, None)
-        return narrow(sum_products(first.arithmetic, Operand(a), Operand(b), c), FLOAT32)
+        return narrow(sum_products(first.arithmetic, Factors(a), Factors(b), c), FLOAT32)
     for span in spans(a.shape[1], depth):
         c = multiply(a[:, span], b[:, span], c, gpu, instruction, saturate)
     return c

@@ -13,10 +13,11 @@ from tiletwin.reference import tile_scales
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.element_types import E4M3, E8M0, OUTPUT_TYPES
 from tiletwin.reference.base.gpus import GPUS
+from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig as Matmul
 from tiletwin.reference.kernels.blackwell import FusedSwiGLUMatmulConfig as SwiGLU
 from tiletwin.reference.layouts import Layout
-from tiletwin.reference.problem import ORDERS, matmul_problem, swiglu_problem
+from tiletwin.reference.problem import ORDERS
 from tiletwin.reference.scaling.quantized import FORMATS, Quantized
 from tiletwin.simulator.calls import binding
 
@@ -76,15 +77,15 @@ class Case:
     def lower(self, gpu=B200, views=None):
         """Return the program, by default for the arrays as they are."""
         if self.order is None:
-            problem = matmul_problem(self.a, self.b, self.config, gpu=gpu, epilogue=self.epilogue)
+            product = check_matmul(self.a, self.b, self.config, gpu=gpu, epilogue=self.epilogue)
         else:
             bias = self.epilogue and self.epilogue.bias
-            problem = swiglu_problem(self.a, self.b, bias, self.config, gpu=gpu, order=self.order)
+            product = check_swiglu(self.a, self.b, bias, self.config, gpu=gpu, order=self.order)
         views = views or {
             name: Scalar(name) if isinstance(x, float) else View.of(name, x)
             for name, x in self.named.items()
         }
-        return lower_product(problem, self.a, self.b, self.epilogue, views)
+        return lower_product(product, self.a, self.b, self.epilogue, views)
 
 
 def simulate(case, seed=0):

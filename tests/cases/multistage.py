@@ -8,7 +8,7 @@ from tiletwin.hw.lowering.operands import name_arrays
 from tiletwin.hw.program.launches import View
 from tiletwin.reference import MatmulConfig, MatmulKernels
 from tiletwin.reference.base.element_types import OPERAND_TYPES, OUTPUT_TYPES
-from tiletwin.reference.problem import matmul_problem
+from tiletwin.reference.calls.checking import check_matmul
 
 PRESETS = ("ampere_128x128_4", "ampere_256x64_4", "ampere_256x128_3")
 
@@ -59,4 +59,4 @@ def operands(config, m, n, k, seed=0):
 def program_for(config, a, b, gpu):
     """The launches of one matmul, as plain data."""
     views = {name: View.of(name, x) for name, x in name_arrays(a, b, None).items()}
-    return lower_product(matmul_problem(a, b, config, gpu=gpu), a, b, None, views)
+    return lower_product(check_matmul(a, b, config, gpu=gpu), a, b, None, views)

@@ -13,7 +13,7 @@ from tiletwin import reference, simulator
 from tiletwin.planning import placeholder
 from tiletwin.reference import Epilogue, MatmulConfig
 from tiletwin.reference.base.element_types import BFLOAT16, OUTPUT_TYPES
-from tiletwin.reference.problem import matmul_problem, swiglu_problem
+from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 
 A, B = placeholder("bfloat16", (4, 64)), placeholder("bfloat16", (64, 6))
 FP4, BLOCKS = placeholder("mxfp4", (6, 64)), placeholder("fp8_1x128", (4, 64))
@@ -141,11 +141,13 @@ def test_configs_that_differ_only_in_spelling_are_equal():
 
 def test_keywords_left_out_take_the_configs_values_or_the_defaults():
     fp8 = placeholder("e4m3", (4, 4))
-    plain = matmul_problem(fp8, fp8, gpu="H100")
-    assert (plain.out_type, plain.transpose_b, plain.promotion_interval) == (BFLOAT16, False, 128)
+    plain = check_matmul(fp8, fp8, gpu="H100")
+    assert (plain.problem.out_type, plain.problem.transpose_b) == (BFLOAT16, False)
+    assert plain.promotion_interval == 128
     config = replace(plain.config, c_type="float32", transpose_b=True, use_fast_accum=True)
-    given = matmul_problem(fp8, fp8, config, gpu="h100")
-    assert (given.out_type, given.transpose_b, given.promotion_interval) == ("f4", True, None)
+    given = check_matmul(fp8, fp8, config, gpu="h100")
+    assert (given.problem.out_type, given.problem.transpose_b) == ("f4", True)
+    assert given.promotion_interval is None
 
 
 sizes = st.integers(0, 40) | st.integers(0, 20_000)
@@ -155,6 +157,6 @@ sizes = st.integers(0, 40) | st.integers(0, 20_000)
 @given(m=sizes, h=sizes, k=sizes, out=st.sampled_from(OUTPUT_TYPES), gated=st.booleans())
 def test_every_shape_has_a_default_that_fits_and_never_splits_k(kinds, m, h, k, out, gated):
     a, b = placeholder(kinds[0], (m, k)), placeholder(kinds[1], (2 * h, k))
-    describe, keywords = (swiglu_problem, {"order": "gate_up"}) if gated else (matmul_problem, NT)
+    describe, keywords = (check_swiglu, {"order": "gate_up"}) if gated else (check_matmul, NT)
     config = describe(a, b, gpu="h100", out_dtype=out, **keywords).config
     assert config.k_slices(k) == [[slice(0, k)]]

@@ -13,7 +13,7 @@ from tiletwin import reference, simulator
 from tiletwin.bench.reference import ReferenceFigure, median_times
 from tiletwin.reference.base.arrays import like, to_numpy
 from tiletwin.reference.base.element_types import BFLOAT16, FLOAT32, Array
-from tiletwin.reference.problem import matmul_problem
+from tiletwin.reference.calls.checking import check_matmul
 
 SIZE = 256
 GROWTH = 10
@@ -66,7 +66,7 @@ def _operands(m: int, k: int) -> tuple[Array, Array]:
 
 def _simulated(a: Array, b: Array) -> Callable[[], Array]:
     """Every size runs the kernel that the smallest one gets by default."""
-    config = matmul_problem(
+    config = check_matmul(
         *_operands(SIZE, SIZE), None, gpu="h100", transpose_b=True, out_dtype=FLOAT32
     ).config
     return partial(simulator.matmul, a, b, config)

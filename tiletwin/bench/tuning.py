@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from tiletwin import hw, reference
 from tiletwin.bench.operands import has_reference_bits, normal
 from tiletwin.bench.timing import require_torch, time_on_gpu
 from tiletwin.reference.base.progress import Progress
-from tiletwin.reference.kernels.choice import check_config
+from tiletwin.reference.calls.checking import check_matmul
+from tiletwin.reference.kernels.family import Config, Product
 from tiletwin.reference.kernels.hopper.choice import build, ranked_tilings
-from tiletwin.reference.problem import Config, Problem, matmul_problem
+from tiletwin.reference.kernels.registry import configure, family_of
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ def tune_shape(
     """Return a trial for each config, with the default first."""
     gpu, torch, (m, n, k) = hw.current_gpu(), require_torch(), shape
     a, b = normal(kinds[0], m, k), normal(kinds[1], n, k)
-    problem = matmul_problem(a, b, gpu=gpu, transpose_b=True)
-    configs = list(islice(dict.fromkeys([problem.config, *_candidates(problem, limit)]), limit))
+    product = check_matmul(a, b, gpu=gpu, transpose_b=True)
+    configs = list(islice(dict.fromkeys([product.config, *_candidates(product, limit)]), limit))
     calls = {str(index): partial(hw.matmul, a, b, config) for index, config in enumerate(configs)}
 
     # The reference vouches for a corner. Configs that share an instruction must agree on the rest.
@@ -46,7 +48,7 @@ def tune_shape(
     for config, call in zip(configs, calls.values(), strict=True):
         result = call()
         same = has_reference_bits(result, partial(reference.matmul, config=config), a, b)
-        if replace(problem, config=config).instruction == problem.instruction:
+        if family_of(config) is product.family:
             same = same and torch.equal(result.view(torch.uint8), default)
         verdicts.append(same)
         progress(len(verdicts) / (len(configs) + 1))
@@ -54,9 +56,10 @@ def tune_shape(
     return [Trial(*trial) for trial in zip(configs, times, verdicts, strict=True)]
 
 
-def _candidates(problem: Problem, limit: int) -> Iterator[Config]:
+def _candidates(product: Product[Any], limit: int) -> Iterator[Config]:
     """None splits K, so none changes a bit of its instruction's result."""
-    if problem.instruction == "wgmma":
+    problem = product.problem
+    if product.instruction == "wgmma":
         yield from (build(problem, tiling) for tiling in ranked_tilings(problem)[:limit])
         return
     kernels = reference.MatmulKernels(problem.a_type, problem.b_type, problem.out_type, True)
@@ -65,7 +68,7 @@ def _candidates(problem: Problem, limit: int) -> Iterator[Config]:
             for swapped in (False, True):
                 config = replace(preset, num_pipeline_stages=stages, AB_swapped=swapped)
                 try:
-                    check_config(replace(problem, config=config))
+                    configure(problem, config)
                 except reference.InvalidValueError:
                     continue  # it does not fit this GPU
                 yield config

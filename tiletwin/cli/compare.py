@@ -22,7 +22,8 @@ from tiletwin.reference.base.element_types import (
     as_dtype,
     bits,
 )
-from tiletwin.reference.problem import Problem, matmul_problem
+from tiletwin.reference.calls.checking import check_matmul
+from tiletwin.reference.problem import Problem
 
 SIMULATOR_LIMIT = 2**30  # multiply-adds, which is about a minute
 
@@ -126,7 +127,7 @@ def _present_gpu() -> reference.Gpu | str:
 def _problem(a: Array, b: Array, gpu: reference.Gpu, keywords: dict[str, Any]) -> Problem:
     """Check the call, and word a refusal in the command's own options."""
     try:
-        return matmul_problem(a, b, gpu=gpu, **keywords)
+        return check_matmul(a, b, gpu=gpu, **keywords).problem
     except reference.TiletwinError as error:
         message = str(error)
         for python, option in _OPTIONS.items():

@@ -10,7 +10,8 @@ import typer
 from tiletwin import reference
 from tiletwin.planning import describe, placeholder
 from tiletwin.reference import Epilogue, InvalidValueError, Quantized
-from tiletwin.reference.problem import Problem, matmul_problem, swiglu_problem
+from tiletwin.reference.calls.checking import check_matmul, check_swiglu
+from tiletwin.reference.kernels.family import Product
 from tiletwin.reference.scaling.formats import FORMATS
 
 _CLASSES = ("MatmulConfig", "BlockScaledMatmulConfig", "FusedSwiGLUMatmulConfig")
@@ -62,18 +63,19 @@ def plan(
         "use_fast_accum": values.get("use_fast_accum"),  # it steers the default's tile
     }
 
-    def problem_for(chosen: Any) -> Problem:
+    def product_for(chosen: Any) -> Product[Any]:
         if swiglu:
-            return swiglu_problem(a, b, bias, chosen, order="interleaved", **keywords)
-        return matmul_problem(a, b, chosen, transpose_b=transpose_b, **keywords)
+            return check_swiglu(a, b, bias, chosen, order="interleaved", **keywords)
+        return check_matmul(a, b, chosen, transpose_b=transpose_b, **keywords)
 
-    chosen = _build(name, values, problem_for(None))
-    lines = describe(problem_for(chosen), a, b, Epilogue(bias=bias))
+    chosen = _build(name, values, product_for(None))
+    lines = describe(product_for(chosen), a, b, Epilogue(bias=bias))
     typer.echo("\n".join(lines))
 
 
-def _build(name: str, values: dict[str, Any], default: Any) -> Any:
-    """Build the named config for the types of the `default` problem, with `values` changed."""
+def _build(name: str, values: dict[str, Any], product: Product[Any]) -> Any:
+    """Build the named config for the types of a default product, with `values` changed."""
+    default = product.problem
     types = {
         "a_type": default.a_type,
         "b_type": default.b_type,
@@ -88,7 +90,7 @@ def _build(name: str, values: dict[str, Any], default: Any) -> Any:
             types |= {"scaling_kind": default.a_format, "a_type": None, "b_type": element}
         return kind(**types | _known(values, kind))
     if name == "default":
-        base = default.config
+        base = product.config
     elif name == "tuning_config":
         tuned = {key: values.pop(key) for key in list(values) if key.startswith("TUNE_")}
         base = kernels.tuning_config(**tuned)

@@ -15,9 +15,11 @@ from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.arrays import to_numpy
 from tiletwin.reference.base.element_types import Array, bits, narrow
 from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 from tiletwin.reference.calls.closed_form import silu_times
 from tiletwin.reference.calls.summation import Summation, plan_summation
-from tiletwin.reference.problem import ORDERS, Operand, Problem, matmul_problem, swiglu_problem
+from tiletwin.reference.kernels.family import Product
+from tiletwin.reference.problem import ORDERS, Operand
 from tiletwin.testing.mistakes import MISTAKES
 
 _KEYWORDS = ("config", "gpu", "out_dtype", "use_fast_accum")
@@ -30,7 +32,7 @@ _MOST_CAUSES = 4
 class Call:
     """A call of `reference.matmul` or `reference.swiglu`."""
 
-    problem: Problem
+    product: Product[Any]
     a: Operand
     b: Operand
     epilogue: Epilogue
@@ -51,18 +53,18 @@ class Call:
                 "There is no tolerance to set."
             )
         if "order" in options:
-            problem = swiglu_problem(*operands, **options)
+            product = check_swiglu(*operands, **options)
             epilogue = Epilogue(bias=operands[2] if len(operands) > 2 else options.get("bias"))
         else:
-            problem = matmul_problem(*operands, **options)
+            product = check_matmul(*operands, **options)
             epilogue = options.get("epilogue") or Epilogue()
-        halves = problem.gate_and_up if problem.order else None
-        return cls(problem, operands[0], operands[1], epilogue, halves)
+        halves = product.problem.gate_and_up if product.problem.order else None
+        return cls(product, operands[0], operands[1], epilogue, halves)
 
 
 def explain(call: Call, actual: Array, expected: Array) -> list[str]:
     """Return the lines that name the mistakes which turn `expected` into `actual`."""
-    problem = call.problem
+    problem = call.product.problem
     if (actual.shape, actual.dtype) != (problem.out_shape, problem.out_type):
         return [
             f"No cause was tried: these operands and options give {problem.out_type.name} "
@@ -80,7 +82,7 @@ def explain(call: Call, actual: Array, expected: Array) -> list[str]:
             for rows, columns in (window, (slice(None), slice(None)))
         )
 
-    right = plan_summation(problem, call.a, call.b)
+    right = plan_summation(call.product, call.a, call.b)
     if reproduces(call, right):
         return ["Cause: actual is what the reference gives for these options, and expected is not."]
     # Some mistakes cannot be told apart: swapping a's nibbles has the effect of swapping b's.
@@ -97,7 +99,7 @@ def _trials(call: Call, right: Summation) -> Iterator[tuple[str, Call, Summation
     for text, trial in _other_orders(call):
         yield text, trial, right
     for mistake in MISTAKES.values():
-        for text, wrong in mistake(call.problem, call.a, call.b, right):
+        for text, wrong in mistake(call.product, call.a, call.b, right):
             yield text, call, wrong
 
 
@@ -107,14 +109,14 @@ def _other_orders(call: Call) -> Iterator[tuple[str, Call]]:
     gate, up = call.gate_and_up
     yield "gate and up are swapped", replace(call, gate_and_up=(up, gate))
     for order in ORDERS:
-        halves = replace(call.problem, order=order).gate_and_up
+        halves = replace(call.product.problem, order=order).gate_and_up
         if halves not in ((gate, up), (up, gate)):
             yield f"the rows of w are read in order {order!r}", replace(call, gate_and_up=halves)
 
 
 def _outputs(call: Call, summation: Summation, rows: slice, columns: slice) -> Array:
     """Compute a window of the call's result, as a matrix, with the sums made by `summation`."""
-    problem, bias, residual = call.problem, call.epilogue.bias, call.epilogue.residual
+    problem, bias, residual = call.product.problem, call.epilogue.bias, call.epilogue.residual
     if residual is not None:
         residual = to_numpy(residual).reshape(problem.m, problem.n)[rows, columns]
 

@@ -13,10 +13,12 @@ from tiletwin.reference.base.arguments import as_integer, as_triple
 from tiletwin.reference.base.element_types import FP8_TYPES, OUTPUT_TYPES
 from tiletwin.reference.base.errors import InvalidValueError, TiletwinError
 from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig, FusedSwiGLUMatmulConfig
-from tiletwin.reference.kernels.choice import check_config
 from tiletwin.reference.kernels.config import MatmulConfig
-from tiletwin.reference.problem import Config, Problem, matmul_problem, swiglu_problem
+from tiletwin.reference.kernels.family import Config
+from tiletwin.reference.kernels.registry import configure, default_config
+from tiletwin.reference.problem import Problem
 from tiletwin.testing.values import hostile, hostile_quantized, names_a_format
 
 Fields: TypeAlias = dict[str, Any]
@@ -44,13 +46,14 @@ def configs(
     left, right = _sample(a), _sample(a if b is None else b)
     if swiglu:
         bias = hostile((2,), "float32") if fixed.get("use_bias") else None
-        problem = swiglu_problem(left, right, bias, gpu=gpu, order="interleaved")
+        product = check_swiglu(left, right, bias, gpu=gpu, order="interleaved")
     else:
-        problem = matmul_problem(left, right, gpu=gpu, transpose_b=True)
-    offered = dict.fromkeys([problem.instruction, *([] if problem.is_blockwise else ["mma"])])
+        product = check_matmul(left, right, gpu=gpu, transpose_b=True)
+    problem = product.problem
+    offered = dict.fromkeys([product.instruction, *([] if problem.is_blockwise else ["mma"])])
     if instruction is None:
         is_mma_sync = list(fixed.get("mma_shape", ()))[:2] == [16, 8]
-        instruction = "mma" if is_mma_sync else problem.instruction
+        instruction = "mma" if is_mma_sync else product.instruction
     instruction = instruction.lower()
     if instruction not in offered:
         raise InvalidValueError(
@@ -111,10 +114,9 @@ def _build(pick: Pick, problem: Problem, instruction: str, fixed: Fields) -> Con
         fields |= (_wgmma_fields if instruction == "wgmma" else _mma_fields)(pick, problem, fixed)
         if (fields | fixed)["num_k_partitions"] != 1 and instruction == "wgmma":
             fields["k_group_size"] = 1
-    config = _config_type(problem, instruction)(**fields | fixed)
-    fast = getattr(config, "use_fast_accum", None)
+    config: Config = _config_type(problem, instruction)(**fields | fixed)
     settled = {"out_type": config.c_type, "transpose_b": config.transpose_b}
-    check_config(dataclasses.replace(problem, config=config, use_fast_accum=fast, **settled))
+    configure(dataclasses.replace(problem, use_fast_accum=config.use_fast_accum, **settled), config)
     return config
 
 
@@ -173,7 +175,7 @@ def _wgmma_fields(pick: Pick, problem: Problem, fixed: Fields) -> Fields:
 
 
 def _tcgen05_fields(pick: Pick, problem: Problem) -> Fields:
-    default = problem.config
+    default: Any = default_config(problem)
     cta_group, group = pick([1, 2]), pick([1, 2])
     rows = 128 if default.scaling_kind else pick([64, 128])
     pairs, cluster_n = pick([1, 2]), pick([1, 2])

@@ -1,10 +1,10 @@
 """The usual mistakes. Each yields its variants, as a description and the summation that results."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.base.gpus import GPUS
 from tiletwin.reference.base.integers import cdiv, round_down, round_up, spans
 from tiletwin.reference.calls.summation import Summation, plan_summation
-from tiletwin.reference.kernels.choice import default_config
+from tiletwin.reference.kernels.family import Product
+from tiletwin.reference.kernels.registry import configure
 from tiletwin.reference.layouts.scale_tiles import tile_scales, tiled_size, untile_scales
-from tiletwin.reference.problem import Operand, Problem
+from tiletwin.reference.problem import Operand
 from tiletwin.reference.scaling.quantized import Quantized
 
 Variants: TypeAlias = Iterator[tuple[str, Summation]]
-Mistake: TypeAlias = Callable[[Problem, Operand, Operand, Summation], Variants]
+Mistake: TypeAlias = Callable[[Product[Any], Operand, Operand, Summation], Variants]
 Misreadings: TypeAlias = Iterator[tuple[str, Quantized]]
 
 _TILE_DEPTHS = (8, 16, 32, 64, 128, 256)
@@ -67,70 +68,69 @@ def _wrong_scale_layout(q: Quantized) -> Misreadings:
 def _in_either_operand(misread: Callable[[Quantized], Misreadings]) -> Mistake:
     """Make a mistake in the first operand, in the second, and in both."""
 
-    def mistake(problem: Problem, a: Operand, b: Operand, right: Summation) -> Variants:
-        a_name, b_name = ("x", "w") if problem.order else ("a", "b")
+    def mistake(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:
+        a_name, b_name = ("x", "w") if product.problem.order else ("a", "b")
         in_a, in_b = (list(misread(x)) if isinstance(x, Quantized) else [] for x in (a, b))
         for text, wrong_a in in_a:
-            yield text.format(a_name), plan_summation(problem, wrong_a, b)
+            yield text.format(a_name), plan_summation(product, wrong_a, b)
         for text, wrong_b in in_b:
-            yield text.format(b_name), plan_summation(problem, a, wrong_b)
-        for (text, wrong_a), (other_text, wrong_b) in product(in_a, in_b):
+            yield text.format(b_name), plan_summation(product, a, wrong_b)
+        for (text, wrong_a), (other_text, wrong_b) in itertools.product(in_a, in_b):
             if text == other_text:
-                yield text.format("both operands"), plan_summation(problem, wrong_a, wrong_b)
+                yield text.format("both operands"), plan_summation(product, wrong_a, wrong_b)
 
     return mistake
 
 
-def _dropped_tail(problem: Problem, a: Operand, b: Operand, right: Summation) -> Variants:
-    for stop in sorted({round_down(problem.k - 1, depth) for depth in _TILE_DEPTHS})[::-1]:
+def _dropped_tail(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:
+    for stop in sorted({round_down(product.problem.k - 1, depth) for depth in _TILE_DEPTHS})[::-1]:
         if stop > 0:
             partitions = [
                 [slice(min(part.start, stop), min(part.stop, stop)) for part in parts]
                 for parts in right.partitions
             ]
-            text = f"the K tail is dropped: only the first {stop} of {problem.k} are summed"
+            text = f"the K tail is dropped: only the first {stop} of {product.problem.k} are summed"
             yield text, replace(right, partitions=partitions)
 
 
-def _split_k(problem: Problem, a: Operand, b: Operand, right: Summation) -> Variants:
-    k = problem.k
+def _split_k(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:
+    k = product.problem.k
     if right.partitions != [[slice(0, k)]]:
         yield "split-K is not used", replace(right, partitions=[[slice(0, k)]])
     grain = max(right.arithmetic.depth, right.a.block)  # no kernel cuts inside either
     lengths = {
         round_up(cdiv(k, count), max(depth, grain))
-        for count, depth in product((*range(2, 9), 16), _TILE_DEPTHS)
+        for count, depth in itertools.product((*range(2, 9), 16), _TILE_DEPTHS)
     }
     for length in sorted((length for length in lengths if 0 < length < k), reverse=True):
         parts = spans(k, length)
         text = f"split-K into {len(parts)} slices of {length}"
-        for dtype in dict.fromkeys([FLOAT32, problem.out_type]):
+        for dtype in dict.fromkeys([FLOAT32, product.problem.out_type]):
             split = replace(right, partitions=[[part] for part in parts], reduction_type=dtype)
             yield f"{text}, added in order in {dtype.name}", split
         if len(parts) in (4, 8):
             yield f"{text}, added by halving", replace(right, partitions=[parts])
 
 
-def _promotion(problem: Problem, a: Operand, b: Operand, right: Summation) -> Variants:
+def _promotion(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:
     if right.a.scales is not None:
         return  # the scales say where a chain must end
     if right.promotion_interval:
         text = "there is no promotion, as with use_fast_accum=True"
         yield text, replace(right, promotion_interval=None)
     for interval in (32, 64, 128, 256, 512, 1024):
-        if interval != right.promotion_interval and interval < problem.k:
+        if interval != right.promotion_interval and interval < product.problem.k:
             text = f"the promotion interval is {interval}: a fresh sum starts that often"
             yield text, replace(right, promotion_interval=interval)
 
 
-def _other_gpu(problem: Problem, a: Operand, b: Operand, right: Summation) -> Variants:
+def _other_gpu(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:
     """Try each other GPU's default kernel, and then its every instruction with no other change."""
-    seen = set()
+    problem, seen = product.problem, set()
     for gpu in GPUS.values():
         candidates = []
         with suppress(TiletwinError):  # it cannot multiply these operands
-            moved = replace(problem, gpu=gpu, config=None)
-            moved = replace(moved, config=default_config(moved))
+            moved = configure(replace(problem, gpu=gpu))
             if not problem.is_blockwise and gpu.capability != problem.gpu.capability:
                 candidates.append((moved.instruction, plan_summation(moved, a, b)))
         types = right.a.elements.dtype, right.b.elements.dtype

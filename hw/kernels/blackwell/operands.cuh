@@ -10,13 +10,13 @@ constexpr int MMA_BYTES = 32;   // and an MMA takes a quarter of it
 constexpr int ATOM_BYTES = 512, ATOM_SCALES = 4, ATOM_COLUMNS = 4;
 
 // The numbers of one operand. Its scales fill `bands` x ATOMS_ALONG_K atoms, of 128 rows each.
-struct Operand {
+struct OperandPlan {
   int offset, tile_bytes;
   int box_rows;  // fetched by one CTA
   bool stacked;  // SwiGLU weights with all the gates together, which TMA interleaves
   int scales_offset, scales_bytes, scales_column, bands;
 };
-constexpr Operand A = A_PLAN, B = B_PLAN;
+constexpr OperandPlan A = A_PLAN, B = B_PLAN;
 
 struct OperandMaps {
   const TensorMap &a, &b, &sfa, &sfb;
@@ -46,7 +46,7 @@ INLINE void tma_load_for_group(uint32_t to, const TensorMap& map, int3 at, uint3
 }
 
 // Fetches part `part` of the tile's rows, for every CTA in `sharers`.
-template <Operand X>
+template <OperandPlan X>
 INLINE void load_rows(const TensorMap& map, Slot slot, int first_row, int k_tile, int part,
                       uint16_t sharers) {
   constexpr int BOX_BYTES = X.box_rows * ROW_BYTES;
@@ -57,7 +57,7 @@ INLINE void load_rows(const TensorMap& map, Slot slot, int first_row, int k_tile
 }
 
 // Scales are small, so every CTA fetches its own.
-template <Operand X>
+template <OperandPlan X>
 INLINE void load_scales(const TensorMap& map, Slot slot, int tile, int k_tile) {
   const int3 at = {0, k_tile * ATOMS_ALONG_K, tile * X.bands};
   const uint32_t to = slot.shared + X.scales_offset + slot.index * X.scales_bytes;
@@ -65,12 +65,12 @@ INLINE void load_scales(const TensorMap& map, Slot slot, int tile, int k_tile) {
 }
 
 // An MMA wants the bands of one atom side by side in tensor memory.
-template <Operand X>
+template <OperandPlan X>
 INLINE uint32_t scales_in_tmem(uint32_t tmem, int slot, int atom) {
   return tmem + X.scales_column + (slot * ATOMS_ALONG_K + atom) * X.bands * ATOM_COLUMNS;
 }
 
-template <Operand X>
+template <OperandPlan X>
 INLINE void copy_scales_to_tmem(uint32_t shared, uint32_t tmem, int slot) {
   const uint32_t first = shared + X.scales_offset + slot * X.scales_bytes;
 #pragma unroll

@@ -10,7 +10,7 @@ constexpr int TILE_STEPS = 4;  // wgmmas along one K tile
 constexpr int PANEL_ROWS = 64;  // an MN-major tile is cut into panels one swizzled row wide
 
 // One operand's part of the plan.
-struct Operand {
+struct OperandPlan {
   int offset, rows, row_bytes, tiles;  // a stage is `tiles` tiles of rows x row_bytes
   int per_coordinate;  // elements of K in one step of the tensor map: 2 for FP4
   bool mn_major;  // stored with M or N contiguous, not K
@@ -24,29 +24,29 @@ struct Operand {
   int scale_group;  // rows of a tile that are sure to
 };
 
-constexpr Operand A = A_PLAN;
-constexpr Operand B = B_PLAN;
+constexpr OperandPlan A = A_PLAN;
+constexpr OperandPlan B = B_PLAN;
 
-template <Operand X>
+template <OperandPlan X>
 INLINE uint32_t tile_address(const StageRing& ring, int tile) {
   return ring.shared + X.offset + (ring.stage * X.tiles + tile) * X.rows * X.row_bytes;
 }
 
 // Describes a stage's first tile to wgmma, from `row` on. Addresses count 16-byte units.
-template <Operand X>
+template <OperandPlan X>
 INLINE uint64_t descriptor(const StageRing& ring, int row = 0) {
   return X.descriptor | (tile_address<X>(ring, 0) + row * X.row_bytes & 0x3FFFF) / 16;
 }
 
 // The swizzle acts on the whole address, so moving within a stage is just an add to the low word.
-template <Operand X>
+template <OperandPlan X>
 INLINE uint64_t advanced(uint64_t descriptor, int tile, int step, int rows = 0) {
   const uint32_t bytes = (tile * X.rows + rows) * X.row_bytes + step * X.step_bytes;
   return X.descriptor >> 32 << 32 | (uint32_t(descriptor) + bytes / 16);
 }
 
 // Asks TMA for `rows` rows of a K-major matrix, from column x and from row `first` of the product.
-template <Operand X, bool MULTICAST, bool STREAMED>
+template <OperandPlan X, bool MULTICAST, bool STREAMED>
 INLINE void load_rows(const TmaLoad& load, uint32_t to, int row_bytes, int rows, int x, int first) {
   if constexpr (X.gated_box_rows == 0) {
     tma_load<MULTICAST, STREAMED>(load, to, x, first);
@@ -63,7 +63,7 @@ INLINE void load_rows(const TmaLoad& load, uint32_t to, int row_bytes, int rows,
 }
 
 // Asks TMA for this CTA's part of a stage. `part` is the CTA's place among the sharers.
-template <Operand X>
+template <OperandPlan X>
 INLINE void load_stage(const TmaLoad& load, const StageRing& ring, int part, int row, int k) {
   constexpr bool MULTICAST = X.sharers > 1;
   if (part >= X.parts) return;

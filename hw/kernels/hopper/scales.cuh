@@ -26,7 +26,7 @@ struct ScaleBatch {
 };
 
 // The row of the scales that belongs to row `r` of the product.
-template <Operand X>
+template <OperandPlan X>
 INLINE uint32_t scale_row(const Work& work, uint32_t r) {
   if constexpr (X.gated_box_rows > 0) {
     const uint32_t h = r / (2 * GATE_ROWS) * GATE_ROWS + r % GATE_ROWS;
@@ -36,7 +36,7 @@ INLINE uint32_t scale_row(const Work& work, uint32_t r) {
 }
 
 // Asks TMA for the batch of a tile whose first row is `first`.
-template <Operand X>
+template <OperandPlan X>
 INLINE void load_scales(const TmaLoad& load, const StageRing& ring, const ScaleBatch& batch,
                         const Work& work, int first) {
   const uint32_t slot = ring.shared + X.scales_offset + batch.slot * X.scale_slot_bytes;
@@ -52,7 +52,7 @@ INLINE void load_scales(const TmaLoad& load, const StageRing& ring, const ScaleB
 }
 
 // Where this stage's scales for row `r` of that tile are.
-template <Operand X>
+template <OperandPlan X>
 INLINE uint32_t scales_address(const StageRing& ring, const ScaleBatch& batch, const Work& work,
                                int first, uint32_t r) {
   const uint32_t start = ring.shared + X.scales_offset + batch.slot * X.scale_slot_bytes

@@ -156,7 +156,7 @@ INLINE int2 my_tile(const Work& work) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT_CTAS) void multistage_matmul(
-    const Operand a, const Operand b, const Output output, const Work work) {
+    const GlobalMatrix a, const GlobalMatrix b, const Output output, const Work work) {
   extern __shared__ __align__(1024) uint8_t shared_bytes[];
   const uint32_t shared = shared_address(shared_bytes);
   const int warp_group = WARP_K_PARTITIONS > 1 ? threadIdx.x / GROUP_THREADS : 0;

@@ -17,7 +17,7 @@ struct TilePlan {
 };
 
 // A matrix [rows, K] in global memory. For SwiGLU, the first of each gate and up pair.
-struct Operand {
+struct GlobalMatrix {
   const uint8_t* data;
   int64_t pair_offset;  // bytes from such a row to its partner
   uint32_t pitch;       // 16-byte chunks from one row to the next, or one k to the next if MN-major
@@ -69,13 +69,13 @@ struct TileCopier {
   static constexpr uint32_t CHUNKS = Layout::BYTES / 16;
   static constexpr uint32_t COPIES = cdiv(CHUNKS, COPIERS);
 
-  Operand operand;
+  GlobalMatrix operand;
   const uint8_t* source;  // this thread's first chunk of the next tile
   uint32_t target;
   int rows_left, k_left;  // from that chunk to the edges
   bool idle;              // a small tile has fewer chunks than there are threads
 
-  INLINE TileCopier(const Operand& operand, int first_row, int k_begin, int k_end, int thread)
+  INLINE TileCopier(const GlobalMatrix& operand, int first_row, int k_begin, int k_end, int thread)
       : operand(operand), idle(CHUNKS < COPIERS && thread >= CHUNKS) {
     const Coordinate first = Layout::chunk(thread);
     const int64_t line = PLAN.k_major ? first_row : k_begin;

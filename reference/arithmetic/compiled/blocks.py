@@ -15,7 +15,7 @@ import numpy as np
 from tiletwin.reference.arithmetic.compiled.kernel import Packed, Recipe, accumulate_block
 from tiletwin.reference.arithmetic.compiled.lanes import WIDTH
 from tiletwin.reference.arithmetic.compiled.packing import pack
-from tiletwin.reference.arithmetic.definition import Operand
+from tiletwin.reference.arithmetic.definition import Factors
 from tiletwin.reference.arithmetic.table import Arithmetic
 from tiletwin.reference.base.element_types import FLOAT32, Array
 from tiletwin.reference.base.integers import spans
@@ -32,8 +32,8 @@ _WORTH_A_THREAD = 1 << 24  # multiply-adds
 
 def sum_compiled(
     arithmetic: Arithmetic,
-    a: Operand,
-    b: Operand,
+    a: Factors,
+    b: Factors,
     result: Array,
     interval: int | None,
     tally: Tally,
@@ -61,14 +61,14 @@ def sum_compiled(
     return result
 
 
-def _rows_per_task(b: Operand) -> int:
+def _rows_per_task(b: Factors) -> int:
     """With a small B, more rows spread the cost of Python. They stop where A would leave the L2."""
     n, k = b.elements.shape
     rows = min(_TASK_WORK // (n * k), _TASK_ELEMENTS // k)
     return int(np.clip(rows, *_ROWS))
 
 
-def _accumulate_rows(out: Array, a: Operand, b: list[Packed], recipe: Recipe, rows: slice) -> int:
+def _accumulate_rows(out: Array, a: Factors, b: list[Packed], recipe: Recipe, rows: slice) -> int:
     """Take some rows of A past every packed strip of B, and return the multiply-adds done."""
     left = pack(a.rows(rows), recipe, in_panels=False)
     chain, total = aligned_empty(2 * len(out[rows]) * WIDTH, FLOAT32).reshape(2, -1)

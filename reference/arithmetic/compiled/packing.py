@@ -9,7 +9,7 @@ from numba import types
 
 from tiletwin.reference.arithmetic.compiled.kernel import SPECIAL_EXPONENT, Packed, Recipe
 from tiletwin.reference.arithmetic.compiled.lanes import WIDTH
-from tiletwin.reference.arithmetic.definition import Operand
+from tiletwin.reference.arithmetic.definition import Factors
 from tiletwin.reference.arithmetic.step import (
     NO_EXPONENT,
     TF32_DROPPED_BITS,
@@ -26,7 +26,7 @@ _PLACE_VIA_FLOAT16 = np.argsort(np.argsort(np.arange(32) & 2, kind="stable"))
 _STRETCH = 64  # of K, taken from every row before the next, so that both sides stay in the L1
 
 
-def pack(x: Operand, recipe: Recipe, *, in_panels: bool) -> Packed:
+def pack(x: Factors, recipe: Recipe, *, in_panels: bool) -> Packed:
     """Pack A, or with `in_panels` B, in the order that `Packed` describes. Zeros fill the edges."""
     rows = round_up(len(x.elements), WIDTH) if in_panels else len(x.elements)
     k = round_up(x.elements.shape[1], recipe.depth * (2 if recipe.via_float16 else 1))

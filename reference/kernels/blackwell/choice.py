@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tiletwin.reference.base.element_types import FP8_TYPES, DType
+from tiletwin.reference.base.element_types import DType
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.kernels.blackwell.block_scaled_smem import BlockScaledSmem
@@ -17,22 +17,21 @@ from tiletwin.reference.kernels.blackwell.config import (
 )
 from tiletwin.reference.kernels.blackwell.swiglu_constants import SwiGLUKernelConstants
 from tiletwin.reference.kernels.blackwell.tensor_memory import COLUMNS
+from tiletwin.reference.kernels.promotion import promotes
+from tiletwin.reference.problem import Problem
 from tiletwin.reference.scaling.formats import FORMATS
-
-if TYPE_CHECKING:
-    from tiletwin.reference.problem import Problem
 
 MAX_GRID_Y = 65535
 
 
-def default_config(problem: "Problem") -> Tcgen05Config | None:
+def default_config(problem: Problem) -> Tcgen05Config | None:
     """Pick the tile that needs the fewest waves. None leaves promoted FP8 to mma.sync."""
-    return None if _is_promoted(problem) else _best_config(problem)
+    return None if promotes("tcgen05", problem) else _best_config(problem)
 
 
-def check_config(problem: "Problem") -> None:
+def check_config(problem: Problem, config: Tcgen05Config) -> None:
     """Refuse a Blackwell config that is valid in itself, but not for this problem."""
-    config, gpu = problem.config, problem.gpu
+    gpu = problem.gpu
     name = type(config).__name__
     if gpu.capability != 100:
         raise InvalidValueError(
@@ -48,7 +47,7 @@ def check_config(problem: "Problem") -> None:
         raise InvalidTypeError(
             f"the config has {_spell(*given)}, but these operands need {_spell(*needed)}."
         )
-    if _is_promoted(problem):
+    if promotes("tcgen05", problem):
         raise InvalidValueError(
             "use_fast_accum is False, but the tcgen05 kernels sum all of K in tensor memory, "
             "which keeps float32's precision. Leave use_fast_accum out, or pass no config."
@@ -89,7 +88,7 @@ class _Tiling:
 
 
 @lru_cache(maxsize=256)
-def _best_config(problem: "Problem") -> Tcgen05Config:
+def _best_config(problem: Problem) -> Tcgen05Config:
     scaling_kind, a_type, b_type = _operands(problem)
     # The fewest waves win, then the smallest tile, then the first.
     tiling = min(
@@ -121,7 +120,7 @@ def _best_config(problem: "Problem") -> Tcgen05Config:
     return config_type(**fields, k_group_size=_k_group_size(tiling, k_tiles))
 
 
-def _tilings(problem: "Problem", scaled: bool) -> Iterator[_Tiling]:
+def _tilings(problem: Problem, scaled: bool) -> Iterator[_Tiling]:
     """List the candidates. A few rows go on the instruction's N, and all else runs on pairs."""
     m, n = max(problem.m, 1), max(problem.n, 1)
     if m >= 256:
@@ -151,7 +150,7 @@ def _k_group_size(tiling: _Tiling, k_tiles: int) -> int:
     return 2 if area <= 6144 and k_tiles % 2 == 0 else 1
 
 
-def _swizzle_size(tiling: _Tiling, problem: "Problem") -> int:
+def _swizzle_size(tiling: _Tiling, problem: Problem) -> int:
     """Pick the strip width for which one wave of CTAs reads the fewest rows of A and B."""
     if tiling.waves < 4:
         return 0
@@ -165,17 +164,13 @@ def _swizzle_size(tiling: _Tiling, problem: "Problem") -> int:
     return min((1, 2, 4, 8), key=rows_read)
 
 
-def _operands(problem: "Problem") -> tuple[str | None, DType, DType]:
+def _operands(problem: Problem) -> tuple[str | None, DType, DType]:
     """One instruction has one type of scale. Any other pair is widened to bfloat16."""
     if problem.a_format and problem.b_format:
         a, b = FORMATS[problem.a_format], FORMATS[problem.b_format]
         if a.scale == b.scale:
             return a.name, a.element, b.element
     return None, problem.a_type, problem.b_type
-
-
-def _is_promoted(problem: "Problem") -> bool:
-    return problem.a_type in FP8_TYPES and problem.use_fast_accum is False
 
 
 def _spell(scaling_kind: str | None, a_type: DType, b_type: DType) -> str:

@@ -26,10 +26,10 @@ from tiletwin.reference.kernels.blackwell.tensor_memory import (
     QUARTER_LANES,
     TensorMemoryPlan,
 )
-from tiletwin.reference.kernels.config import default_output_type
 from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES
 from tiletwin.reference.layouts.scale_tiles import TILE_BYTES, TILE_COLUMNS, TILE_ROWS
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, SWIZZLES
+from tiletwin.reference.problem import default_output_type
 from tiletwin.reference.scaling.formats import FORMATS
 
 SHARED_BYTES = GPUS["b200"].shared_bytes_per_cta
@@ -116,6 +116,10 @@ class Tcgen05Config:
         return self.num_pipeline_stages // self.k_group_size
 
     # The instruction and its scales.
+
+    @property
+    def use_fast_accum(self) -> None:
+        """The config has no say in it, since tensor memory keeps float32's precision."""
 
     @property
     def mma_kind(self) -> str:

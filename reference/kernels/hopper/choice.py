@@ -8,16 +8,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tiletwin.reference.base.element_types import E2M1, FP8_TYPES
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.hopper.plan import ROW_BYTES, WGMMA_M, WgmmaPlan, accumulator_budget
+from tiletwin.reference.kernels.promotion import promotes
+from tiletwin.reference.problem import Problem
 from tiletwin.reference.scaling.quantized import FORMATS
-
-if TYPE_CHECKING:
-    from tiletwin.reference.problem import Problem
 
 # Nanoseconds, fitted to an H100's times for many configs on shapes from 512 to 10,000.
 CYCLE = 0.5  # of the tensor cores
@@ -47,12 +46,12 @@ class Tiling(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def best_wgmma_config(problem: "Problem") -> MatmulConfig:
+def best_wgmma_config(problem: Problem) -> MatmulConfig:
     """Return the config that the model expects to be fastest."""
     return build(problem, ranked_tilings(problem)[0])
 
 
-def ranked_tilings(problem: "Problem") -> list[Tiling]:
+def ranked_tilings(problem: Problem) -> list[Tiling]:
     """List the candidates, fastest first. Where time is negligible, the fewest CTAs come first."""
 
     def rank(tiling: Tiling) -> tuple[float, ...]:
@@ -62,13 +61,13 @@ def ranked_tilings(problem: "Problem") -> list[Tiling]:
     return sorted(_tilings(problem), key=rank)
 
 
-def _ctas(problem: "Problem", tiling: Tiling) -> int:
+def _ctas(problem: Problem, tiling: Tiling) -> int:
     height, width = (problem.n, problem.m) if tiling.swapped else (problem.m, problem.n)
     down, across = tiling.cluster
     return cdiv(height, tiling.rows * down) * cdiv(width, tiling.columns * across) * down * across
 
 
-def estimate(problem: "Problem", tiling: Tiling) -> float:
+def estimate(problem: Problem, tiling: Tiling) -> float:
     """Predict the nanoseconds that depend on the tiling."""
     rows, columns, consumers, (cluster_m, cluster_n), swapped, _ = tiling
     height, width = (problem.n, problem.m) if swapped else (problem.m, problem.n)
@@ -79,7 +78,7 @@ def estimate(problem: "Problem", tiling: Tiling) -> float:
     # A narrow wgmma waits for its 64 + N rows from shared memory, and not for the arithmetic.
     cycles = rows // WGMMA_M * 4 * max(columns / 2, (WGMMA_M + columns) / 4)
     compute = cycles * CYCLE + STEP_OVERHEAD + LONE_CONSUMER * (consumers == 1)
-    if _promotes(problem) and consumers < 3:
+    if promotes("wgmma", problem) and consumers < 3:
         compute *= EXPOSED_PROMOTION
     if _widens_in_kernel(problem):
         compute += rows * WIDENED_ROW
@@ -105,7 +104,7 @@ def _slower(x: float, y: float) -> float:
     return float((x**6 + y**6) ** (1 / 6))
 
 
-def build(problem: "Problem", tiling: Tiling) -> MatmulConfig:
+def build(problem: Problem, tiling: Tiling) -> MatmulConfig:
     """Make a tiling into a config, with as many stages as shared memory holds."""
     depth = 32 // problem.a_type.itemsize
     config = MatmulConfig(
@@ -128,7 +127,7 @@ def build(problem: "Problem", tiling: Tiling) -> MatmulConfig:
     return config
 
 
-def _tilings(problem: "Problem") -> Iterator[Tiling]:
+def _tilings(problem: Problem) -> Iterator[Tiling]:
     packed = _widens_in_kernel(problem)
     if packed or problem.m < WGMMA_M:  # swapped, so that a small batch is the instruction's N
         columns = next(size for size in (8, 16, 32, 64, 128) if size >= min(problem.m, 128))
@@ -147,23 +146,19 @@ def _tilings(problem: "Problem") -> Iterator[Tiling]:
         stride = 32  # so that a thread has few distinct column scales
     for rows, consumers in [(128, 2), (256, 2), (192, 3), (64, 1)]:
         for columns in range(192 if consumers == 3 else 256, 0, -stride):
-            sums = (rows // consumers // WGMMA_M + _promotes(problem)) * columns // 2
+            sums = (rows // consumers // WGMMA_M + promotes("wgmma", problem)) * columns // 2
             column_scales = columns // 4 * _has_a_scale_a_column(problem)
             if sums + 2 * column_scales <= min(accumulator_budget(consumers), 192):
                 for cluster in [(1, 1), (2, 1), (1, 2)]:
                     yield Tiling(rows, columns, consumers, cluster)
 
 
-def _promotes(problem: "Problem") -> bool:
-    return problem.a_type in FP8_TYPES and not problem.use_fast_accum
-
-
-def _has_a_scale_a_column(problem: "Problem") -> bool:
+def _has_a_scale_a_column(problem: Problem) -> bool:
     ragged_gates = problem.is_blockwise and bool(problem.order) and problem.n % 128 != 0
     return problem.b_format == "fp8_1x128" or ragged_gates
 
 
-def _widens_in_kernel(problem: "Problem") -> bool:
+def _widens_in_kernel(problem: Problem) -> bool:
     if not problem.b_format or problem.is_blockwise or problem.m > WIDEN_IN_KERNEL_UP_TO:
         return False
     format = FORMATS[problem.b_format]

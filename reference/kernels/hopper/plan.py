@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from tiletwin.reference.base.element_types import E2M1, FP8_TYPES
 from tiletwin.reference.base.gpus import GPUS, Gpu
 from tiletwin.reference.base.integers import cdiv, round_up
+from tiletwin.reference.kernels.promotion import promotes
 from tiletwin.reference.layouts.shared_memory import (
     BARRIER_BYTES,
     SWIZZLE_ALIGNMENT,
@@ -19,11 +20,11 @@ from tiletwin.reference.layouts.shared_memory import (
     SharedMemoryPlan,
 )
 from tiletwin.reference.layouts.staging import SLOT_BYTES, Staging
+from tiletwin.reference.problem import Problem
 from tiletwin.reference.scaling.quantized import FORMATS, BlockFormat
 
 if TYPE_CHECKING:
     from tiletwin.reference.kernels.config import MatmulConfig
-    from tiletwin.reference.problem import Problem
 
 WGMMA_M = 64
 ROW_BYTES = 128  # a K tile is one row of the widest swizzle deep
@@ -77,7 +78,7 @@ class WgmmaPlan:
     """The kernel's numbers for a config. The problem adds what scales and SwiGLU need."""
 
     config: "MatmulConfig"
-    problem: "Problem | None" = None
+    problem: Problem | None = None
 
     @property
     def gated(self) -> bool:
@@ -86,8 +87,7 @@ class WgmmaPlan:
 
     @property
     def promoted(self) -> bool:
-        fast = self.problem.use_fast_accum if self.problem else self.config.use_fast_accum
-        return self.config.a_type in FP8_TYPES and not fast
+        return promotes("wgmma", self.problem or self.config)
 
     @cached_property
     def packed_format(self) -> BlockFormat | None:

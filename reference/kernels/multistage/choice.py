@@ -1,13 +1,9 @@
 """The default config on GPUs that have only mma.sync. No choice made here changes a bit."""
 
-from typing import TYPE_CHECKING
-
-from tiletwin.reference.base.element_types import FP8_TYPES
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.config import MatmulConfig
-
-if TYPE_CHECKING:
-    from tiletwin.reference.problem import Problem
+from tiletwin.reference.kernels.promotion import promotes
+from tiletwin.reference.problem import Problem
 
 MAX_STAGES = 4
 
@@ -23,7 +19,7 @@ _TILES = [
 ]
 
 
-def best_multistage_config(problem: "Problem") -> MatmulConfig:
+def best_multistage_config(problem: Problem) -> MatmulConfig:
     """Take the largest tile that is at least half full of rows and gives every SM work."""
     gpu, itemsize = problem.gpu, problem.a_type.itemsize
 
@@ -32,7 +28,7 @@ def best_multistage_config(problem: "Problem") -> MatmulConfig:
         return is_filled and cdiv(problem.m, bm) * cdiv(problem.n, bn) >= 0.75 * gpu.sm_count
 
     (bm, bn), (wm, wn) = next((tile for tile in _TILES if suits(*tile[0])), _TILES[-1])
-    if problem.a_type in FP8_TYPES and problem.use_fast_accum is False:
+    if promotes("mma", problem):
         wn = min(wn, 32)  # promotion keeps two sums for each output
 
     # A small tile goes deeper, to keep as many bytes in flight. Two CTAs should fit an SM, so that

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tiletwin.reference.base.element_types import FP8_TYPES
 from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.kernels.promotion import promotes
 from tiletwin.reference.layouts import (
     Layout,
     Wavefronts,
@@ -24,10 +24,10 @@ from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.shared_memory import SWIZZLE_ALIGNMENT, Buffer, SharedMemoryPlan
 from tiletwin.reference.layouts.staging import SLOT_BYTES, STRIP_ROWS, Staging
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, swizzle, widest_swizzle
+from tiletwin.reference.problem import Problem
 
 if TYPE_CHECKING:
     from tiletwin.reference.kernels.config import MatmulConfig
-    from tiletwin.reference.problem import Problem
 
 REGISTERS_PER_SM = 65536
 _THREADS_PER_SM = 1536  # the least of any GPU from Ampere on
@@ -123,7 +123,7 @@ class MultistagePlan:
     """The kernel's numbers for a config. The problem adds what SwiGLU and promotion need."""
 
     config: "MatmulConfig"
-    problem: "Problem | None" = None
+    problem: Problem | None = None
     majors: tuple[Major, Major] | None = None  # of A and B, if not as `transpose_b` says
     swizzled: bool = True  # turn it off to see what bank conflicts cost
 
@@ -134,8 +134,7 @@ class MultistagePlan:
 
     @property
     def promoted(self) -> bool:
-        fast = self.problem.use_fast_accum if self.problem else self.config.use_fast_accum
-        return self.config.a_type in FP8_TYPES and fast is False
+        return promotes("mma", self.problem or self.config)
 
     @cached_property
     def a(self) -> TilePlan:

@@ -11,18 +11,18 @@ from tiletwin.hw.lowering.matmul import lower_product
 from tiletwin.hw.lowering.operands import name_arrays
 from tiletwin.hw.program.launches import View
 from tiletwin.planning import placeholder
-from tiletwin.reference.problem import matmul_problem, swiglu_problem
+from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 
 
 def launches(kinds, m, n, k, gated=False):
     a, b = placeholder(kinds[0], (m, k)), placeholder(kinds[1], (n, k))
     if gated:
-        problem = swiglu_problem(a, b, gpu="h100", order="gate_up")
+        product = check_swiglu(a, b, gpu="h100", order="gate_up")
     else:
-        problem = matmul_problem(a, b, gpu="h100", transpose_b=True)
+        product = check_matmul(a, b, gpu="h100", transpose_b=True)
     arrays = name_arrays(a, b, None)
     views = {name: View.dense(name, x.dtype, x.shape) for name, x in arrays.items()}
-    return lower_product(problem, a, b, None, views).launches
+    return lower_product(product, a, b, None, views).launches
 
 
 @pytest.mark.parametrize("m, gated", [(4096, False), (4096, True), (16, False)])

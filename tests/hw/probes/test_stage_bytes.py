@@ -13,8 +13,8 @@ from tests.cases.multistage import operands
 from tiletwin.hw.lowering.matmul import lower_product
 from tiletwin.hw.runtime import programs as on_hardware
 from tiletwin.reference import MatmulConfig, find_gpu
+from tiletwin.reference.calls.checking import check_matmul
 from tiletwin.reference.kernels.stages import stage_bytes, stage_layouts
-from tiletwin.reference.problem import matmul_problem
 from tiletwin.simulator.calls import binding as simulated
 
 PROBES = Path(__file__).parent
@@ -37,8 +37,8 @@ def dump_stage(side, config, a, b, tile, step, size):
     """Lower the matmul as usual, then swap its kernel for a probe with the same constants."""
 
     def lower(gpu, views):
-        problem = matmul_problem(a, b, config, gpu=gpu)
-        program = lower_product(problem, a, b, None, views)
+        product = check_matmul(a, b, config, gpu=gpu)
+        program = lower_product(product, a, b, None, views)
         kernel = program.launches.pop()
         probe = PROBES / ("wgmma_stage.cu" if config.uses_wgmma else "multistage_stage.cu")
         dump = program.output("dump", np.dtype(np.uint8), (size,))
@@ -49,7 +49,7 @@ def dump_stage(side, config, a, b, tile, step, size):
             source=replace(kernel.source, name=probe.name, text=probe.read_text()),
             entry="dump_stage",
             grid=(1, 1, 1),
-            args=(*operands[:2], *map(np.int32, (*tile, step, problem.k)), dump),
+            args=(*operands[:2], *map(np.int32, (*tile, step, product.problem.k)), dump),
         )
         program.launches.append(launch)
         return program

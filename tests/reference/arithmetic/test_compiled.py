@@ -17,7 +17,7 @@ from tiletwin import reference
 from tiletwin.reference import Quantized, matmul
 from tiletwin.reference.arithmetic import sums
 from tiletwin.reference.arithmetic.compiled import blocks
-from tiletwin.reference.arithmetic.definition import Operand
+from tiletwin.reference.arithmetic.definition import Factors
 from tiletwin.reference.base.element_types import E8M0, FLOAT32, narrow
 from tiletwin.reference.base.progress import Tally
 from tiletwin.testing import FAMILIES, assert_same_bits, hostile, hostile_quantized, strategies
@@ -49,9 +49,9 @@ every_form = pytest.mark.parametrize("form", FORMS, ids=lambda form: "-".join(ma
 def compare(form, a, b, c=None):
     gpu, instruction, kind, _, _, interval = form
     a, b = (
-        Operand(x.elements(), x.block_scales(), x.block_format.block)
+        Factors(x.elements(), x.block_scales(), x.block_format.block)
         if isinstance(x, reference.Quantized)
-        else Operand(x)
+        else Factors(x)
         for x in (a, b)
     )
     types = a.elements.dtype, b.elements.dtype

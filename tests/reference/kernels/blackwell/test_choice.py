@@ -65,7 +65,7 @@ def test_the_default_suits_its_problem(m, n, k, a_format, b_format, out_type, ga
     fields = {"a_format": a_format, "b_format": b_format, "out_type": out_type}
     problem = problem_of(m, 2 * n, k, **fields, order="gate_up" if gated else None)
     config = default_config(problem)
-    check_config(replace(problem, config=config))
+    check_config(problem, config)
     assert config.c_type == out_type
 
 
@@ -101,4 +101,4 @@ def test_promoted_fp8_is_left_to_mma_sync():
 )
 def test_a_config_that_does_not_suit_the_problem_is_refused(config, fields, message):
     with pytest.raises(TiletwinError, match=message):
-        check_config(problem_of(8, 2**21, 8, config=config, **fields))
+        check_config(problem_of(8, 2**21, 8, **fields), config)

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from tests.cases.multistage import operands, tuned_configs
 from tiletwin.reference import InvalidTypeError, InvalidValueError, MatmulConfig, MatmulKernels
 from tiletwin.reference.base.element_types import OPERAND_TYPES
+from tiletwin.reference.calls.checking import check_matmul
 from tiletwin.reference.kernels.multistage.plan import MultistagePlan, TilePlan
 from tiletwin.reference.kernels.stages import shared_memory_plan, stage_bytes, stage_layouts
 from tiletwin.reference.layouts import Wavefronts, ldmatrix_wavefronts
-from tiletwin.reference.problem import matmul_problem
 
 
 def test_no_tile_that_a_config_can_have_meets_a_bank_conflict():
@@ -77,6 +77,6 @@ def test_stage_bytes_refuses_other_types_and_tiles_outside_the_product():
 )
 def test_the_default_config_never_splits_k_and_leaves_room_for_two_ctas(shape, gpu, dtype):
     a, b = np.empty((shape[0], 1), dtype), np.empty((1, shape[1]), dtype)
-    problem = matmul_problem(a, b, gpu=gpu)
-    assert problem.config.k_slices(9000) == [[slice(0, 9000)]]
-    assert MultistagePlan(problem.config).resident_ctas(problem.gpu) >= 2
+    product = check_matmul(a, b, gpu=gpu)
+    assert product.config.k_slices(9000) == [[slice(0, 9000)]]
+    assert MultistagePlan(product.config).resident_ctas(product.problem.gpu) >= 2
