@@ -60,7 +60,7 @@ def lower_blackwell(program: Program, output: Output, config: Tcgen05Config) -> 
             entry="blackwell_matmul",
             grid=config.grid_dim(problem.m, problem.n),
             block=(plan.num_threads, 1, 1),
-            cluster=config.cluster_shape,
+            cluster=(config.cluster_shape[0], config.cluster_shape[1], 1),
             shared_bytes=plan.shared_memory.total_bytes,
             args=(a.map, b.map, a.scales_map, b.scales_map, out_map, output.argument(), k_groups),
             buffers=plan.shared_memory.buffers,

@@ -1,5 +1,6 @@
 """The kernel families, and the choice of one for a problem."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from tiletwin.reference.base.errors import InvalidTypeError
@@ -34,7 +35,8 @@ def family_of(config: object) -> Family[Any]:
 
 def default_config(problem: Problem) -> Config:
     """One pure function of the GPU, the types and the shape, so every side picks the same."""
-    return next(config for family in FAMILIES if (config := family.default_config(problem)))
+    offers: Iterator[Config | None] = (family.default_config(problem) for family in FAMILIES)
+    return next(filter(None, offers))
 
 
 def configure(problem: Problem, config: Config | None = None) -> Product[Any]:

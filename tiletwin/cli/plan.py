@@ -76,7 +76,7 @@ def plan(
 def _build(name: str, values: dict[str, Any], product: Product[Any]) -> Any:
     """Build the named config for the types of a default product, with `values` changed."""
     default = product.problem
-    types = {
+    types: dict[str, Any] = {
         "a_type": default.a_type,
         "b_type": default.b_type,
         "c_type": default.out_type,

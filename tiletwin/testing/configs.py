@@ -115,7 +115,7 @@ def _build(pick: Pick, problem: Problem, instruction: str, fixed: Fields) -> Con
         if (fields | fixed)["num_k_partitions"] != 1 and instruction == "wgmma":
             fields["k_group_size"] = 1
     config: Config = _config_type(problem, instruction)(**fields | fixed)
-    settled = {"out_type": config.c_type, "transpose_b": config.transpose_b}
+    settled: Fields = {"out_type": config.c_type, "transpose_b": config.transpose_b}
     configure(dataclasses.replace(problem, use_fast_accum=config.use_fast_accum, **settled), config)
     return config
 

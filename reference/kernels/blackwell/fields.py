@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from tiletwin.reference.base.element_types import BFLOAT16, OPERAND_TYPES, DType, as_dtype
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
-from tiletwin.reference.kernels.config import can_multiply
+from tiletwin.reference.problem import can_multiply
 from tiletwin.reference.scaling.formats import FORMATS, UINT8
 
 Choice = TypeVar("Choice")
