@@ -33,6 +33,7 @@ from tiletwin.reference.kernels.blackwell import (
     SwiGLUKernelConstants,
 )
 from tiletwin.reference.kernels.config import MatmulConfig
+from tiletwin.reference.kernels.hopper.plan import WgmmaPlan
 from tiletwin.reference.kernels.multistage.catalogue import MatmulKernels, select_config
 from tiletwin.reference.kernels.stages import shared_memory_plan, stage_bytes, stage_layouts
 from tiletwin.reference.layouts.rings import Ring, Schedule, stages_to_hide
@@ -71,6 +72,7 @@ __all__ = [
     "TiledMatmul",
     "TiletwinError",
     "VnniKernel",
+    "WgmmaPlan",
     "explain_block",
     "explain_mma",
     "find_arithmetic",

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from tiletwin.hw.program.source import Source, read_source
+from tiletwin.hw import Source, read_source
 
 from .listings import REPOSITORY, find_once
 
