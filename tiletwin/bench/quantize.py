@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from tiletwin import reference
 from tiletwin.bench.timing import require_torch, time_on_gpu
 from tiletwin.hw.calls.gpu_quantize import quantize
-from tiletwin.reference import scaling as quantizers
 from tiletwin.reference.base.arrays import AnyArray, to_numpy
 from tiletwin.reference.scaling.quantized import FORMATS, Quantized
 
@@ -42,7 +42,7 @@ def measure_quantize(shape: tuple[int, int] = SHAPE) -> Iterator[QuantizeSpeed]:
 
 
 def _check(q: Quantized, x: AnyArray, recipe: str) -> None:
-    expected = quantizers.quantize(to_numpy(x[:_CHECKED_ROWS]), q.format, recipe)
+    expected = reference.quantize(to_numpy(x[:_CHECKED_ROWS]), q.format, recipe)
     for ours, right in [(q.data, expected.data), (q.scales, expected.scales)]:
         if to_numpy(ours[: len(right)]).tobytes() != right.tobytes():
             raise AssertionError(f"{q.format} under {recipe} differs from the reference")
