@@ -13,13 +13,14 @@ from tiletwin.hw.lowering.matmul import lower_product, require_kernels
 from tiletwin.hw.lowering.operands import name_arrays
 from tiletwin.hw.program.geometry import check_geometry
 from tiletwin.hw.program.launches import Launch, View
-from tiletwin.reference import Epilogue, Gpu, InvalidTypeError, Quantized, Ring
+from tiletwin.reference import Epilogue, InvalidTypeError, Quantized, Ring
 from tiletwin.reference.base.element_types import OPERAND_TYPES, DType, as_dtype
-from tiletwin.reference.base.integers import cdiv, round_up
+from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.base.occupancy import occupancy
 from tiletwin.reference.kernels.blackwell.choice import plan_for
 from tiletwin.reference.kernels.family import Product
 from tiletwin.reference.kernels.hopper.plan import WgmmaPlan
-from tiletwin.reference.kernels.multistage.plan import REGISTERS_PER_SM, MultistagePlan
+from tiletwin.reference.kernels.multistage.plan import MultistagePlan
 from tiletwin.reference.layouts.shared_memory import SharedMemoryPlan
 from tiletwin.reference.problem import Operand
 from tiletwin.reference.scaling.formats import FORMATS
@@ -150,21 +151,14 @@ def _launch_rows(product: Product[Any], kernel: Launch) -> Iterator[tuple[str, o
             yield "setmaxnreg", "{} for the producer, {} for a consumer".format(*plan.registers)
         at_once = plan.resident_clusters(gpu) * plan.cluster_size
     elif product.instruction == "mma":
-        at_once = gpu.sm_count * _ctas_per_sm(gpu, kernel, registers)
+        threads, shared_bytes = math.prod(kernel.block), kernel.shared_bytes
+        room = occupancy(gpu, threads, registers=registers, shared_bytes=shared_bytes)
+        at_once = gpu.sm_count * room.ctas
     else:
         at_once = gpu.sm_count  # a CTA takes all of an SM's tensor memory
     waves = cdiv(tiles, at_once)
     yield "tiles", f"{tiles}, {at_once} at once on {gpu.sm_count} SMs"
     yield "waves", f"{waves}, {tiles / (waves * at_once):.0%} full"
-
-
-def _ctas_per_sm(gpu: Gpu, kernel: Launch, registers: int) -> int:
-    """Whichever runs out first: shared memory, registers (dealt in eights) or threads."""
-    threads = math.prod(kernel.block)
-    by_memory = gpu.shared_bytes_per_sm // (kernel.shared_bytes + 1024)
-    by_registers = REGISTERS_PER_SM // (threads * round_up(max(registers, 1), 8))
-    by_threads = (2048 if gpu.capability in (80, 90, 100) else 1536) // threads
-    return min(by_memory, by_registers, by_threads)
 
 
 def _section(title: str, rows: Sequence[Sequence[object]]) -> Iterator[str]:

@@ -19,7 +19,7 @@ import numpy as np
 from tiletwin.hw.cpu import jit
 from tiletwin.hw.cpu.ir import Function, T, Type, Value
 from tiletwin.hw.cpu.targets import host_targets
-from tiletwin.reference.cpu.config import check_count
+from tiletwin.reference.base.arguments import check_count
 from tiletwin.reference.cpu.packing import aligned_empty
 
 MAX_THREADS = 256

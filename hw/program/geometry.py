@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 from typing import NamedTuple, TypeAlias
 
 from tiletwin.hw.program.launches import Dim3
+from tiletwin.reference.base.arguments import is_integer
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
 
@@ -34,7 +34,7 @@ def as_dim3(value: Dims, what: str, fill: int = 1) -> Dim3:
     ((128, 1, 1), (4, 2, 1))
     """
     sizes = list(value) if isinstance(value, Sequence) else [value]
-    if not 1 <= len(sizes) <= 3 or not all(map(_is_integer, sizes)):
+    if not 1 <= len(sizes) <= 3 or not all(map(is_integer, sizes)):
         raise InvalidTypeError(
             f"{what} is {value!r}, but must be an integer or a tuple of one to three integers."
         )
@@ -52,7 +52,7 @@ def check_geometry(
             f"block is {block}, which is {math.prod(block)} threads, and the limit is "
             f"{MAX_BLOCK_THREADS}. Use a smaller block and a larger grid."
         )
-    if not _is_integer(shared_bytes):
+    if not is_integer(shared_bytes):
         raise InvalidTypeError(f"shared_bytes is {shared_bytes!r}, but must be an integer.")
     if not 0 <= shared_bytes <= gpu.shared_bytes_per_cta:
         raise InvalidValueError(
@@ -87,7 +87,3 @@ def _within(value: Dims, what: str, limits: Dim3) -> Dim3:
         if not 1 <= size <= limit:
             raise InvalidValueError(f"{what}.{axis} is {size}, but must be from 1 to {limit}.")
     return sizes
-
-
-def _is_integer(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)

@@ -4,6 +4,14 @@ from dataclasses import dataclass
 
 from tiletwin.reference.base.errors import InvalidValueError
 
+# The threads and the CTAs that an SM holds, by compute capability, as libcu++'s arch_traits.h says.
+_SM_LIMITS = {
+    **dict.fromkeys((70, 80, 90, 100, 103), (2048, 32)),
+    **dict.fromkeys((86, 87), (1536, 16)),
+    **dict.fromkeys((89, 110, 120, 121), (1536, 24)),
+}
+_LEAST_LIMITS = (1024, 16)  # Turing's, and a safe guess for a GPU that we do not know
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gpu:
@@ -24,9 +32,21 @@ class Gpu:
         return f"sm_{self.capability}{'a' if self.capability in (90, 100) else ''}"
 
     @property
-    def shared_bytes_per_cta(self) -> int:
+    def reserved_shared_bytes(self) -> int:
         """From Ampere on, the system keeps 1 KiB of the SM's shared memory for each CTA."""
-        return self.shared_bytes_per_sm - (1024 if self.capability >= 80 else 0)
+        return 1024 if self.capability >= 80 else 0
+
+    @property
+    def shared_bytes_per_cta(self) -> int:
+        return self.shared_bytes_per_sm - self.reserved_shared_bytes
+
+    @property
+    def threads_per_sm(self) -> int:
+        return _SM_LIMITS.get(self.capability, _LEAST_LIMITS)[0]
+
+    @property
+    def ctas_per_sm(self) -> int:
+        return _SM_LIMITS.get(self.capability, _LEAST_LIMITS)[1]
 
 
 GPUS = {

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import IntEnum
-from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tiletwin.reference.base.arguments import check_name
+from tiletwin.reference.base.arguments import check_count, check_name
 from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, Array, DType, as_dtype
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.integers import cdiv, round_down, round_up
@@ -179,12 +178,6 @@ def check_operands(
             f"a has K = {a_shape[1]}, but b has K = {k_n[0]} and N = {k_n[1]}. B is [K, N], or "
             "[N, K] with transpose_b=True."
         )
-
-
-def check_count(value: object, what: str) -> None:
-    """Refuse anything but a positive whole number."""
-    if isinstance(value, bool) or not isinstance(value, int | Integral) or int(value) < 1:
-        raise InvalidValueError(f"{what} is {value!r}, but must be a whole number, 1 or more.")
 
 
 def check_is_config(config: object) -> None:

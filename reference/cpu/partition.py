@@ -3,8 +3,9 @@
 from itertools import pairwise
 from typing import Any
 
+from tiletwin.reference.base.arguments import check_count
 from tiletwin.reference.base.integers import cdiv, round_down
-from tiletwin.reference.cpu.config import GemmShape, InnerKernelID, KernelConfig, check_count
+from tiletwin.reference.cpu.config import GemmShape, InnerKernelID, KernelConfig
 
 _PRODUCTS_PER_TASK = 65536  # less work than this does not repay waking a thread
 

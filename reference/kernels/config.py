@@ -3,7 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tiletwin.reference.base.arguments import as_flag, as_integer, as_triple
+from tiletwin.reference.base.arguments import (
+    Shape,
+    as_flag,
+    as_integer,
+    as_triple,
+    require,
+    require_one_of,
+)
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
     FLOAT32,
@@ -19,7 +26,6 @@ from tiletwin.reference.kernels.hopper.plan import WGMMA_M, WgmmaPlan
 from tiletwin.reference.kernels.hopper.rules import check_wgmma
 from tiletwin.reference.kernels.multistage.plan import MultistagePlan
 from tiletwin.reference.kernels.multistage.rules import check_multistage
-from tiletwin.reference.kernels.rules import Shape, require, require_one_of
 from tiletwin.reference.problem import can_multiply, default_output_type
 from tiletwin.reference.scaling.formats import FORMATS
 

@@ -13,8 +13,8 @@ import numpy as np
 from tiletwin.reference.base.display import html_grid
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.occupancy import WARP_THREADS as WARP_THREADS
 
-WARP_THREADS = 32
 WARPGROUP_THREADS = 128
 REGISTER_BITS = 32
 

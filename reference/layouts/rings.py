@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
-from tiletwin.reference.base.arguments import as_integer, check_name
+from tiletwin.reference.base.arguments import as_integer, check_at_least, check_name
 from tiletwin.reference.base.errors import InvalidValueError
 
 Role: TypeAlias = Literal["producer", "consumer"]
@@ -65,8 +65,8 @@ class Ring:
 
     def __post_init__(self) -> None:
         for name in ("stages", "full_arrivals", "empty_arrivals"):
-            _check_at_least(name, as_integer(getattr(self, name), name), 1)
-        _check_at_least("expected_bytes", self.expected_bytes, 0)
+            check_at_least(as_integer(getattr(self, name), name), name, 1)
+        check_at_least(self.expected_bytes, "expected_bytes", 0)
 
     def stage(self, step: int) -> int:
         return step % self.stages
@@ -121,7 +121,7 @@ class Ring:
         >>> Ring(stages=2).schedule(4, load_latency=3, compute_time=1).started
         (3, 4, 7, 8)
         """
-        _check_at_least("steps", as_integer(steps, "steps"), 1)
+        check_at_least(as_integer(steps, "steps"), "steps", 1)
         _check_times(load_latency, compute_time)
         issued: list[float] = []
         started: list[float] = []
@@ -170,12 +170,7 @@ def stages_to_hide(*, load_latency: float, compute_time: float) -> int:
     return 1 + math.ceil(load_latency / compute_time)
 
 
-def _check_at_least(name: str, value: float, least: int) -> None:
-    if not least <= value < math.inf:
-        raise InvalidValueError(f"{name} is {value!r}, but must be finite and {least} or more.")
-
-
 def _check_times(load_latency: float, compute_time: float) -> None:
-    _check_at_least("load_latency", load_latency, 0)
+    check_at_least(load_latency, "load_latency", 0)
     if not 0 < compute_time < math.inf:
         raise InvalidValueError(f"compute_time is {compute_time!r}, but must be finite, above 0.")

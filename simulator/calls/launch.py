@@ -4,13 +4,13 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from itertools import product
-from numbers import Integral
 
 import numpy as np
 
 from tiletwin.hw.program.geometry import Dims, Geometry, as_dim3, check_geometry
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.hw.program.source import Source, read_source
+from tiletwin.reference.base.arguments import as_integer
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.gpus import Gpu, find_gpu
@@ -74,8 +74,8 @@ def launch(
     [('race', 3)]
     """
     gpu, source = find_gpu(gpu), read_source(kernel)
-    _check_integer(seed, "seed")
-    if max_steps is not None and _check_integer(max_steps, "max_steps") < 1:
+    as_integer(seed, "seed")
+    if max_steps is not None and as_integer(max_steps, "max_steps") < 1:
         raise InvalidValueError(f"max_steps is {max_steps}, but must be 1 or more, or None.")
     if not isinstance(entry, str):
         raise InvalidTypeError(f"entry is {entry!r}, but must be the kernel's name.")
@@ -108,12 +108,6 @@ def launch(
     )
     check_argument_types(loaded, args, machine.findings)
     return Run(machine)
-
-
-def _check_integer(value: int, what: str) -> int:
-    if not isinstance(value, Integral):
-        raise InvalidTypeError(f"{what} is {value!r}, but must be an integer.")
-    return value
 
 
 def _check_directives(kernel: Kernel, geometry: Geometry) -> None:

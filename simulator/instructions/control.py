@@ -7,6 +7,7 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import round_down
+from tiletwin.reference.base.occupancy import REGISTERS_PER_SM
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.alu import storage
 from tiletwin.simulator.checks.dependent_launch import previous_kernel_agent
@@ -25,7 +26,6 @@ Builtin: TypeAlias = Callable[[Warp, Lanes, list[Array]], Array | None]
 BUILTINS: dict[str, Builtin] = {}
 
 MAX_CALL_DEPTH = 1000
-_SM_REGISTERS = 65536
 
 
 @instruction("bra")
@@ -239,7 +239,7 @@ class _RegisterPool:
 
     def __init__(self, cta: Cta) -> None:
         directives = cta.machine.kernel.entry.function.directives
-        share = _SM_REGISTERS // max(1, *directives.get("minnctapersm", (1,)))
+        share = REGISTERS_PER_SM // max(1, *directives.get("minnctapersm", (1,)))
         most = min(round_down(share // (len(cta.warps) * WARP_THREADS), 8), 256)
         self.counts = [directives.get("maxnreg", (most,))[0]] * len(cta.warps)
         self.total = sum(self.counts)

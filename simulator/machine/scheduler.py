@@ -13,6 +13,7 @@ import numpy as np
 from tiletwin.hw.program.geometry import Geometry
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.occupancy import occupancy
 from tiletwin.reference.base.progress import Progress, Tally
 from tiletwin.simulator.checks.deadlock import report_deadlock
 from tiletwin.simulator.checks.endless import find_endless_loop
@@ -35,7 +36,6 @@ MAX_PENDING = 4096  # asynchronous operations; beyond this the oldest completes
 # Races are found from order and not from overlap, so two clusters at a time are enough.
 _RUNNING_CLUSTERS = 2
 _FRUITLESS_POLLS = 2000  # when nothing else can run, a polling loop gets this many more turns
-_SM_THREADS, _SM_CTAS = 2048, 32
 
 
 @dataclass(eq=False)
@@ -121,11 +121,8 @@ class Machine(MachineView):
     @cached_property
     def capacity(self) -> int:
         """How many clusters the GPU holds at once, going by threads and shared memory."""
-        per_sm = min(
-            _SM_CTAS,
-            _SM_THREADS // math.prod(self.geometry.block),
-            self.gpu.shared_bytes_per_sm // self.shared_layout.end,
-        )
+        shared_bytes = self.shared_layout.end - self.shared_layout.start
+        per_sm = occupancy(self.gpu, math.prod(self.geometry.block), shared_bytes=shared_bytes).ctas
         return max(1, self.gpu.sm_count * max(1, per_sm) // math.prod(self.cluster_shape))
 
     def issue(

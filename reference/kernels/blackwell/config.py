@@ -6,6 +6,7 @@ None of them changes a bit of the result. Every variant runs one chain of MMAs o
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tiletwin.reference.base.arguments import as_one_of, as_pair_and
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
     E2M1,
@@ -256,7 +257,7 @@ class Tcgen05Config:
             "raster_order": ("along_m", "along_n"),
         }
         for name, choices in allowed.items():
-            self._settle(**{name: fields.one_of(getattr(self, name), name, choices)})
+            self._settle(**{name: as_one_of(getattr(self, name), name, choices)})
         if self.scaling_kind and not self.transpose_b:
             raise InvalidValueError(
                 "transpose_b is False, but blocks run along K, so a block-scaled B is stored "
@@ -266,8 +267,8 @@ class Tcgen05Config:
     def _settle_shapes(self) -> None:
         depth = INSTRUCTION_DEPTH_BYTES // self.a_type.itemsize
         self._settle(
-            mma_shape=fields.triple(self.mma_shape, "mma_shape", depth, "spans 32 bytes"),
-            cluster_shape=fields.triple(self.cluster_shape, "cluster_shape", 1, "is not used"),
+            mma_shape=as_pair_and(self.mma_shape, "mma_shape", depth, "spans 32 bytes"),
+            cluster_shape=as_pair_and(self.cluster_shape, "cluster_shape", 1, "is not used"),
         )
         check_mma_shape(self.mma_shape[0], self.mma_shape[1], self.cta_group)
         block_m, block_n, _ = self.block_tile_shape
@@ -297,7 +298,7 @@ class Tcgen05Config:
         if self.num_pipeline_stages is None:
             stages = max(min(shared.max_stages(), tensor.max_stages()), group)
         else:
-            stages = fields.one_of(self.num_pipeline_stages, "num_pipeline_stages", range(1, 1000))
+            stages = as_one_of(self.num_pipeline_stages, "num_pipeline_stages", range(1, 1000))
         if stages < group:
             raise InvalidValueError(
                 f"num_pipeline_stages is {stages}, but must be at least k_group_size ({group})."
@@ -323,8 +324,8 @@ class BlockScaledMatmulConfig(Tcgen05Config):
     num_split_k: int = 1
 
     def __post_init__(self) -> None:
-        fields.one_of(self.num_output_stages, "num_output_stages", (2,))
-        fields.one_of(self.num_split_k, "num_split_k", (1,))
+        as_one_of(self.num_output_stages, "num_output_stages", (2,))
+        as_one_of(self.num_split_k, "num_split_k", (1,))
         super().__post_init__()
 
 
@@ -341,7 +342,7 @@ class FusedSwiGLUMatmulConfig(Tcgen05Config):
 
     def __post_init__(self) -> None:
         for name in ("use_bias", "register_swiglu"):
-            self._settle(**{name: fields.one_of(getattr(self, name), name, (False, True))})
+            self._settle(**{name: as_one_of(getattr(self, name), name, (False, True))})
         super().__post_init__()
         if not self.transpose_b:
             raise InvalidValueError("transpose_b is False, but W is stored [2H, K]. Leave it out.")

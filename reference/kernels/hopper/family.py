@@ -2,12 +2,12 @@
 
 from typing import TypeGuard
 
+from tiletwin.reference.base.arguments import require_axis, require_one_of
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.family import Chains, Family
 from tiletwin.reference.kernels.hopper.choice import best_wgmma_config
 from tiletwin.reference.kernels.hopper.plan import GATE_ROWS, WgmmaPlan, accumulator_budget
-from tiletwin.reference.kernels.rules import require_axis, require_one_of
 from tiletwin.reference.problem import Problem
 
 

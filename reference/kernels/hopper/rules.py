@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from tiletwin.reference.base.arguments import require, require_axis, require_one_of
 from tiletwin.reference.kernels.hopper.plan import ROW_BYTES, WGMMA_M, accumulator_budget
-from tiletwin.reference.kernels.rules import require, require_axis, require_one_of
 
 if TYPE_CHECKING:
     from tiletwin.reference.kernels.config import MatmulConfig

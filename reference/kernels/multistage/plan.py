@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.occupancy import occupancy
 from tiletwin.reference.kernels.promotion import promotes
 from tiletwin.reference.layouts import (
     Layout,
@@ -29,8 +30,7 @@ from tiletwin.reference.problem import Problem
 if TYPE_CHECKING:
     from tiletwin.reference.kernels.config import MatmulConfig
 
-REGISTERS_PER_SM = 65536
-_THREADS_PER_SM = 1536  # the least of any GPU from Ampere on
+_MOST_THREADS = 1536  # asking an SM for more would leave each too few registers
 _OTHER_REGISTERS = 48  # a thread's addresses, counters and temporaries
 
 
@@ -175,9 +175,9 @@ class MultistagePlan:
         rows, columns, _ = config.warp_tile
         fragments = 2 * config.k_group_size * (rows + columns) // 4
         registers = min(self.accumulators + fragments + _OTHER_REGISTERS, 256)
-        by_registers = REGISTERS_PER_SM // (registers * config.num_threads)
-        by_memory = gpu.shared_bytes_per_sm // (self._reserved.total_bytes + 1024)
-        return max(1, min(by_registers, by_memory, _THREADS_PER_SM // config.num_threads))
+        threads, shared_bytes = config.num_threads, self._reserved.total_bytes
+        room = occupancy(gpu, threads, registers=registers, shared_bytes=shared_bytes)
+        return max(1, min(room.ctas, _MOST_THREADS // threads))
 
     @property
     def read_wavefronts(self) -> Wavefronts:

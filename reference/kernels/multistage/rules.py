@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tiletwin.reference.kernels.rules import Shape, require, require_axis, require_one_of
+from tiletwin.reference.base.arguments import Shape, require, require_axis, require_one_of
 
 if TYPE_CHECKING:
     from tiletwin.reference.kernels.config import MatmulConfig
