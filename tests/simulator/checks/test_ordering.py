@@ -261,3 +261,32 @@ def test_a_compare_and_swap_loop_may_begin_with_a_plain_load(after, expected):
       {after}
     }}"""
     assert verdicts(kernel, ints(1), ints(64), block=64) == expected
+
+
+@pytest.mark.parametrize("value, expected", [("tid", RACE), ("7", set())])
+@pytest.mark.parametrize("place", ["x[0]", "box[0]"])
+def test_the_lanes_of_one_store_may_not_write_different_values_to_one_place(place, value, expected):
+    kernel = f"""k(int* x) {{
+      __shared__ int box[1];
+      {place} = {value};
+      __syncwarp();
+      x[1 + tid] = {place};
+    }}"""
+    assert verdicts(kernel, ints(), seeds=[0]) == expected
+
+
+@pytest.mark.parametrize("warps, expected", [(4, set()), (1, RACE)])
+def test_a_wgmma_follows_only_what_all_four_of_its_warps_follow(warps, expected):
+    kernel = f"""k(float* out) {{
+      __shared__ alignas(128) int tile[512];
+      if (tid >= 128) for (int i = tid - 128; i < 512; i += 32) tile[i] = 0;
+      fence_proxy_async();
+      if (tid >= 128 || tid < 32 * {warps}) PTX("bar.sync 1, {32 * warps + 32};" ::);
+      if (tid >= 128) return;
+      const uint64_t both = shared_address(tile) / 16 | 8ull << 16 | 16ull << 32;
+      PTX("{{ .reg .f32 d<4>; wgmma.fence.sync.aligned;"
+          "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{d0,d1,d2,d3}}, %1, %1, 0, 1, 1, 0, 0;"
+          "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; mov.f32 %0, d0; }}"
+          : "=f"(out[tid]) : "l"(both));
+    }}"""  # noqa: E501
+    assert verdicts(kernel, ints(), block=160) == expected
