@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.hw.compiler.nvrtc import assemble
+from tiletwin.hw.compiler import assemble
 from tiletwin.hw.errors import UnavailableError
 from tiletwin.hw.lowering.matmul import lower_product, require_kernels
 from tiletwin.hw.lowering.operands import name_arrays

@@ -1,5 +1,21 @@
-"""From source to PTX and machine code, with no GPU, driver or toolkit."""
+"""From source to PTX and machine code, with no GPU, driver or toolkit. Start at compiling.py."""
 
-from tiletwin.hw.compiler.nvrtc import compile_ptx
+from tiletwin.hw.compiler.compiling import (
+    Binary,
+    assemble,
+    assembler_errors,
+    compile_ptx,
+    compiler_warnings,
+    find_compiler,
+)
+from tiletwin.hw.compiler.diagnostics import Diagnostic
 
-__all__ = ["compile_ptx"]
+__all__ = [
+    "Binary",
+    "Diagnostic",
+    "assemble",
+    "assembler_errors",
+    "compile_ptx",
+    "compiler_warnings",
+    "find_compiler",
+]

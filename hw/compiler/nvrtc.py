@@ -1,123 +1,77 @@
-"""Compile CUDA C++ with NVRTC, which needs no GPU, driver or toolkit."""
+"""NVRTC, NVIDIA's compiler as a library. It needs no GPU, driver or toolkit."""
 
-import re
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
-from importlib import metadata
-from pathlib import Path
-from typing import Any
+import ctypes
+from collections.abc import Iterable
 
-from tiletwin.hw.compiler.cache import cached
-from tiletwin.hw.compiler.standard_headers import STANDARD_HEADERS
-from tiletwin.hw.errors import CompileError, UnavailableError
-from tiletwin.hw.program.source import Source
+from tiletwin.hw.compiler.standard_headers import PRELUDE, nvrtc_headers
+from tiletwin.hw.compiler.unit import DEFINES, MAIN, Unit
+from tiletwin.hw.compiler.wheels import find_wheel, header_folders, open_library
+from tiletwin.hw.errors import CompileError
+from tiletwin.hw.program.source import as_bytes
 
-# Line tables cost no speed, and let the simulator and the profilers quote the CUDA source.
-_OPTIONS = ("--std=c++20", "--generate-line-info", "--device-as-default-execution-space")
-_DEFINES_HEADER = "tiletwin_defines.h"
-_WHEELS = ("nvidia-cuda-nvrtc", "nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl")
+_WHEEL = "nvidia-cuda-nvrtc"
+_OPTIONS = (
+    "--std=c++20",
+    "--generate-line-info",  # it costs no speed, and lets the simulator quote the CUDA source
+    "--device-as-default-execution-space",
+    "--device-int128",
+    f"--pre-include={DEFINES}",
+    f"--pre-include={PRELUDE}",
+)
 
 
-@dataclass(frozen=True)
-class Binary:
-    """A kernel assembled for one architecture, with the assembler's report on it."""
+class Nvrtc:
+    """Compiles to PTX for a target such as `compute_90a`, and to a cubin too for `sm_90a`."""
 
-    ptx: str = field(repr=False)
-    cubin: bytes = field(repr=False)
-    report: str
+    def __init__(self) -> None:
+        self._library = open_library(_WHEEL, "nvrtc")
+        self._library.nvrtcGetErrorString.restype = ctypes.c_char_p
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        self._library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+        self.version = major.value, minor.value
+        self.name = "NVRTC {}.{}".format(*self.version)
 
     @property
-    def registers(self) -> int:
-        """Registers a thread at launch."""
-        return max(map(int, re.findall(r"Used (\d+) registers", self.report)))
+    def identity(self) -> object:
+        patch, _ = find_wheel(_WHEEL) or ("", None)
+        return self.name, patch, header_folders()[0], _OPTIONS, nvrtc_headers()
 
-    @property
-    def spilled_bytes(self) -> int:
-        return sum(map(int, re.findall(r"(\d+) bytes spill stores", self.report)))
+    def compile(self, unit: Unit, target: str) -> dict[str, bytes]:
+        nvrtc, program = self._library, ctypes.c_void_p()
+        headers = nvrtc_headers() | unit.files
+        options = [*_OPTIONS, f"--gpu-architecture={target}"]
+        options += [f"--include-path={folder}" for folder in header_folders()[1]]
+        if assembles := target.startswith("sm_"):
+            options.append("--ptxas-options=--verbose")
 
+        def fetch(product: str) -> bytes:
+            size = ctypes.c_size_t()
+            getattr(nvrtc, f"nvrtcGet{product}Size")(program, ctypes.byref(size))
+            data = ctypes.create_string_buffer(size.value)
+            getattr(nvrtc, f"nvrtcGet{product}")(program, data)
+            return data.raw
 
-@lru_cache(maxsize=256)
-def compile_ptx(source: Source, arch: str) -> str:
-    """Return the PTX for an architecture such as `sm_90a`. Skipping the assembler saves time."""
-    if source.is_ptx:
-        return source.text
-    return _compile(source, arch.replace("sm_", "compute_"))["ptx"].decode()
-
-
-@lru_cache(maxsize=256)
-def assemble(source: Source, arch: str) -> Binary:
-    """Return the machine code of CUDA C++ for an architecture such as `sm_90a`."""
-    files = _compile(source, arch)
-    return Binary(files["ptx"].decode(), files["cubin"], files["log"].decode())
-
-
-@cache
-def nvrtc_version() -> tuple[int, int]:
-    """Load NVRTC and return its version."""
-    try:
-        _, major, minor = _nvrtc().nvrtcVersion()
-    except (ImportError, RuntimeError) as error:
-        raise UnavailableError(
-            f"NVRTC cannot be loaded ({str(error).splitlines()[0]}). On Linux or Windows, run "
-            "`pip install cuda-bindings nvidia-cuda-nvrtc`. Elsewhere the reference still works, "
-            "and the simulator runs ready PTX."
-        ) from None
-    return major, minor
-
-
-def _nvrtc() -> Any:
-    from cuda.bindings import nvrtc
-
-    return nvrtc
+        nvrtc.nvrtcCreateProgram(
+            ctypes.byref(program),
+            as_bytes(headers[MAIN]),
+            MAIN.encode(),
+            len(headers),
+            c_strings(headers.values()),
+            c_strings(headers),
+        )
+        try:
+            status = nvrtc.nvrtcCompileProgram(program, len(options), c_strings(options))
+            log = fetch("ProgramLog").rstrip(b"\0\n")
+            if status:
+                said = (log or nvrtc.nvrtcGetErrorString(status)).decode(errors="replace")
+                said = said.replace(MAIN, unit.name)
+                raise CompileError(f"{unit.name} does not compile for {target}:\n{said}")
+            cubin = fetch("CUBIN") if assembles else b""
+            return {"ptx": fetch("PTX").rstrip(b"\0"), "cubin": cubin, "log": log}
+        finally:
+            nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 
-@cache
-def _wheels() -> tuple[list[str], list[str]]:
-    """Return the versions of NVIDIA's wheels, and the folders that hold `cuda_bf16.h` and kin."""
-    versions, folders = [], set()
-    for name in _WHEELS:
-        for wheel in metadata.distributions(name=name):
-            versions.append(wheel.version)
-            include = Path(str(wheel.locate_file("nvidia/cu13/include")))
-            folders |= {include, include / "cccl"}
-    return versions, sorted(str(folder) for folder in folders if folder.is_dir())
-
-
-def _compile(source: Source, target: str) -> dict[str, bytes]:
-    versions, folders = _wheels()
-    options = [*_OPTIONS, f"--gpu-architecture={target}", f"--pre-include={_DEFINES_HEADER}"]
-    if target.startswith("sm_"):
-        options.append("--ptxas-options=--verbose")
-    key = [nvrtc_version(), versions, options, STANDARD_HEADERS, source.files, source.defines]
-    options += [f"--include-path={folder}" for folder in folders]
-    return cached(key, lambda: _run_nvrtc(source, target, options))
-
-
-def _run_nvrtc(source: Source, target: str, options: list[str]) -> dict[str, bytes]:
-    nvrtc = _nvrtc()
-    defines = "".join(f"#define {macro} {value}\n" for macro, value in source.defines)
-    headers = {**STANDARD_HEADERS, _DEFINES_HEADER: defines, **dict(source.headers)}
-    _, program = nvrtc.nvrtcCreateProgram(
-        source.text.encode(),
-        source.name.encode(),
-        len(headers),
-        [text.encode() for text in headers.values()],
-        [name.encode() for name in headers],
-    )
-
-    def fetch(product: str) -> bytes:
-        _, size = getattr(nvrtc, f"nvrtcGet{product}Size")(program)
-        data = bytearray(size)
-        getattr(nvrtc, f"nvrtcGet{product}")(program, data)
-        return bytes(data)
-
-    try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-        log = fetch("ProgramLog").rstrip(b"\0\n")
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            diagnostics = log.decode(errors="replace") or status.name
-            raise CompileError(f"{source.name} does not compile for {target}:\n{diagnostics}")
-        cubin = fetch("CUBIN") if target.startswith("sm_") else b""
-        return {"ptx": fetch("PTX").rstrip(b"\0"), "cubin": cubin, "log": log}
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+def c_strings(texts: Iterable[str]) -> "ctypes.Array[ctypes.c_char_p]":
+    encoded = [as_bytes(text) for text in texts]
+    return (ctypes.c_char_p * len(encoded))(*encoded)

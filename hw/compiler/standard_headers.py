@@ -1,46 +1,41 @@
-"""Stand-ins for the host's headers, which kernels include from habit and NVRTC does not have."""
+"""Stand-ins for the host's headers, which kernels include and a GPU's compiler does not have."""
 
-_INTEGERS = """\
-using int8_t = signed char;
-using int16_t = short;
-using int32_t = int;
-using int64_t = long long;
-using intptr_t = long long;
-using uint8_t = unsigned char;
-using uint16_t = unsigned short;
-using uint32_t = unsigned int;
-using uint64_t = unsigned long long;
-using uintptr_t = unsigned long long;
-"""
-_LIMITS = """\
-#pragma once
-#include <cuda/std/climits>
-#define FLT_EPSILON 0x1p-23f
-#define FLT_MIN 0x1p-126f
-#define FLT_MAX 0x1.fffffep127f
-#define DBL_EPSILON 0x1p-52
-#define DBL_MIN 0x1p-1022
-#define DBL_MAX 0x1.fffffffffffffp1023
-"""
-_MATHS = """\
-#ifndef INFINITY
-#define INFINITY __int_as_float(0x7f800000)
-#define NAN __int_as_float(0x7fffffff)
-#endif
-"""
-# All that a kernel needs of the driver's header is the type of a tensor map.
-_DRIVER = """\
-#pragma once
-#include <stdint.h>
-typedef struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;
-"""
+from functools import cache
+from pathlib import Path
 
-STANDARD_HEADERS = {
-    **dict.fromkeys(("stdint.h", "cstdint"), _INTEGERS),
-    **dict.fromkeys(("limits.h", "climits", "float.h", "cfloat"), _LIMITS),
-    **dict.fromkeys(("math.h", "cmath"), _MATHS),
-    # NVRTC has printf, assert and size_t built in.
-    **dict.fromkeys(("stdio.h", "cstdio", "assert.h", "cassert"), ""),
-    **dict.fromkeys(("stddef.h", "cstddef", "stdlib.h", "cstdlib"), ""),
-    "cuda.h": _DRIVER,
-}
+PRELUDE = "tiletwin_prelude.h"
+
+_FOLDER = Path(__file__).parent / "headers"
+# The prelude has all that a kernel uses of these.
+_IN_PRELUDE = "stdio stddef stdlib string limits math time"
+# A kernel's file often includes these for its host code. No kernel can use them.
+_FOR_THE_HOST = (
+    "iostream iomanip fstream sstream string vector map unordered_map set memory random chrono "
+    "stdexcept unistd.h sys/time.h sys/types.h"
+)
+# libcu++ has these under `cuda::std`, for device code.
+_IN_LIBCUDACXX = "array bit complex concepts functional limits numeric tuple type_traits utility"
+
+
+def read_header(name: str) -> str:
+    return (_FOLDER / name).read_text(encoding="utf-8")
+
+
+def c_headers() -> dict[str, str]:
+    """The text of each stand-in that any compiler can use, by the name that kernels include."""
+    empty = [form.format(name) for name in _IN_PRELUDE.split() for form in ("{}.h", "c{}")]
+    return {
+        **dict.fromkeys([*empty, *_FOR_THE_HOST.split(), "stdbool.h", "initializer_list"], ""),
+        **dict.fromkeys(("stdint.h", "cstdint", "inttypes.h"), read_header("stdint.cuh")),
+        **dict.fromkeys(("float.h", "cfloat"), read_header("float.cuh")),
+        **dict.fromkeys(("assert.h", "cassert"), read_header("assert.cuh")),
+        "cuda.h": read_header("driver.cuh"),
+        PRELUDE: read_header("prelude.cuh"),
+    }
+
+
+@cache
+def nvrtc_headers() -> dict[str, str]:
+    forward = "#include <cuda/std/{}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
+    headers = c_headers() | {name: forward.format(name) for name in _IN_LIBCUDACXX.split()}
+    return headers | {"algorithm": read_header("algorithm.cuh")}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.hw.compiler.nvrtc import assemble
+from tiletwin.hw.compiler import assemble
 from tiletwin.hw.errors import DeviceError, OutOfMemoryError, UnavailableError
 from tiletwin.hw.program.source import Source
 from tiletwin.reference.base.element_types import Array, DType

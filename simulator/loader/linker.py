@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tiletwin.hw.compiler.nvrtc import compile_ptx
+from tiletwin.hw.compiler import compile_ptx
 from tiletwin.hw.errors import CompileError
 from tiletwin.hw.program.source import Source
 from tiletwin.reference.base.element_types import Array

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from tiletwin.hw.compiler.unit import unquote
 from tiletwin.hw.program.source import Source
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.simulator.alu import OPCODES
@@ -30,14 +31,11 @@ class SourceMap:
         self._files: dict[int, tuple[str, list[str]]] = {}
         self._chains: dict[tuple[str, str, str], list[SourceLine]] = {}
         self._known: dict[Location, SourceLine | None] = {}
-        for number, path in module.files.items():
-            # NVRTC puts the directory that it ran in before each name.
-            path = "/" + path.replace("\\", "/")
-            names = [name for name in source.files if path.endswith("/" + name.lstrip("./"))]
-            if names and not source.is_ptx:
-                name = max(names, key=len)
-                self._files[number] = name, source.files[name].split("\n")
-        self._paths = module.files if source.is_ptx else {}
+        paths = {number: unquote(path) for number, path in module.files.items()}
+        for number, name in paths.items():
+            if not source.is_ptx and name in source.files:
+                self._files[number] = name, source.lines(name)
+        self._paths = paths if source.is_ptx else {}
 
     def line_of(self, instruction: Instruction, nearby: SourceLine | None) -> SourceLine:
         """The instruction's source line; or, where the compiler gives none, the one `nearby`."""

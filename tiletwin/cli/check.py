@@ -1,7 +1,6 @@
 """`tiletwin check`: run a kernel in the simulator, and print its findings as a compiler would."""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,6 +28,9 @@ def check(
     args: Annotated[list[str] | None, Option("--arg", help=_ARG_HELP)] = None,
     launch: Annotated[Path | None, Option(help=_LAUNCH_HELP)] = None,
     defines: Annotated[list[str] | None, Option("-D", help="A macro: NAME or NAME=VALUE.")] = None,
+    include_dirs: Annotated[
+        list[Path] | None, Option("-I", help="A folder in which to look for headers.")
+    ] = None,
     ctas: Annotated[
         list[str] | None, Option("--cta", help="Run only this CTA, such as 7,0.")
     ] = None,
@@ -50,7 +52,7 @@ def check(
     from tiletwin.cli.display import progress_bar
     from tiletwin.reference.base.errors import InvalidValueError
 
-    source = _source(kernel, defines or [])
+    source = read_kernel(kernel, defines or [], include_dirs or [])
     options: dict[str, Any] = {"grid": 1, "args": []}
     options |= read_launch_file(launch) if launch else {}
     flags = {
@@ -82,19 +84,18 @@ def check(
         raise typer.Exit(1)
 
 
-def _source(path: Path, defines: list[str]) -> "Source":
+def read_kernel(path: Path, defines: list[str], include_dirs: list[Path]) -> "Source":
+    """Read a kernel's file with the -D and -I options of the command line."""
     from tiletwin.hw.program.source import read_source
     from tiletwin.reference.base.errors import InvalidValueError
 
-    source = read_source(path)
-    macros = []
+    macros = {}
     for define in defines:
         name, equals, value = define.partition("=")
-        if source.is_ptx or not name.isidentifier():
+        if path.suffix.lower() == ".ptx" or not name.partition("(")[0].isidentifier():
             raise InvalidValueError(f"-D {define} is not NAME or NAME=VALUE for CUDA C++ source.")
-        macros.append((name, value if equals else "1"))
-    # Findings then name the file as it was typed, so that an editor can jump to them.
-    return replace(source, name=path.as_posix(), defines=tuple(macros))
+        macros[name] = value if equals else "1"
+    return read_source(path, include_dirs=include_dirs, defines=macros, keep_folder=True)
 
 
 def _only_entry(source: "Source", gpu: str) -> str:

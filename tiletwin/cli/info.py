@@ -7,8 +7,8 @@ import typer
 
 from tiletwin import hw
 from tiletwin.cli.display import print_table
+from tiletwin.hw.compiler import find_compiler
 from tiletwin.hw.compiler.cache import cache_directory
-from tiletwin.hw.compiler.nvrtc import nvrtc_version
 from tiletwin.hw.cpu.targets import host_targets
 from tiletwin.hw.lowering.matmul import require_kernels
 from tiletwin.hw.runtime.driver import current_device
@@ -23,7 +23,7 @@ def info() -> None:
     typer.echo(f"{', '.join(versions)}\nCompiled kernels are kept in {cache_directory()}\n")
 
     try:
-        simulator = ("yes", "NVRTC {}.{} compiles the kernels".format(*nvrtc_version()))
+        simulator = ("yes", f"{find_compiler().name} compiles the kernels")
     except hw.UnavailableError as error:
         simulator = ("ready PTX only", str(error))
     sides = [
@@ -46,7 +46,7 @@ def _gpu() -> tuple[str, str]:
     try:
         device = current_device()
         gpu = require_kernels(device.gpu)
-        nvrtc_version()
+        find_compiler()
     except hw.UnavailableError as error:
         return "no", str(error)
     found = f"{device.product}, {gpu.arch}, {gpu.sm_count} SMs"

@@ -9,7 +9,7 @@ def record() -> None:
     The tests hold the reference and the simulator to those in tiletwin/recorded/h100.json.
     """
     from tiletwin import hw
-    from tiletwin.hw.compiler.nvrtc import nvrtc_version
+    from tiletwin.hw.compiler import find_compiler
     from tiletwin.hw.runtime.driver import current_device
     from tiletwin.recorded import Recording, digest
     from tiletwin.recorded.problems import PROBLEMS
@@ -21,4 +21,5 @@ def record() -> None:
             "Record on a Hopper GPU."
         )
     digests = {name: digest(run(hw)) for name, run in PROBLEMS.items()}
-    typer.echo(Recording(device.product, "{}.{}".format(*nvrtc_version()), digests).to_json())
+    version = find_compiler().name.removeprefix("NVRTC ")
+    typer.echo(Recording(device.product, version, digests).to_json())

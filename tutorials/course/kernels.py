@@ -1,12 +1,14 @@
 """CUDA for the lessons: text that may include the library's wrappers, and edits to it."""
 
 from functools import cache
+from posixpath import dirname, join, normpath
 
 from tiletwin.hw import Source, read_source
 
 from .listings import REPOSITORY, find_once
 
 _HELPERS = ("small_wgmma.cuh", "blackwell/small_tcgen05.cuh")
+_FOLDERS = ("blackwell", "../../hw/kernels")
 
 
 def cuda(text: str) -> Source:
@@ -14,7 +16,7 @@ def cuda(text: str) -> Source:
 
     They are the headers of examples/faults, and bring in the PTX wrappers of hw/kernels.
     """
-    return Source(name="lesson.cu", text=text, headers=_headers())
+    return Source(name="lesson.cu", text=text, headers=_headers(), include_dirs=_FOLDERS)
 
 
 def read(path: str) -> str:
@@ -32,5 +34,6 @@ def edit(text: str, old: str, new: str) -> str:
 def _headers() -> tuple[tuple[str, str], ...]:
     files: dict[str, str] = {}
     for name in _HELPERS:
-        files |= read_source(REPOSITORY / "examples" / "faults" / name).files
+        found = read_source(REPOSITORY / "examples" / "faults" / name).files
+        files |= {normpath(join(dirname(name), inner)): text for inner, text in found.items()}
     return tuple(files.items())

@@ -2,7 +2,7 @@
 //
 // Constants: CTA_GROUP (1 or 2), MMA_KIND (what follows `kind::`), HAS_SCALES, CLUSTER_SIZE.
 #pragma once
-#include "ptx.cuh"
+#include "../ptx.cuh"
 
 // Every tcgen05 instruction of a kernel must name the same CTA group.
 #if CTA_GROUP == 2

@@ -3,7 +3,7 @@
 // The instruction lists every accumulator register, so its text depends on BN and comes from the
 // host. WGMMA(accumulate) is that text, and WGMMA_SUMS(d) binds the registers.
 #pragma once
-#include "ptx.cuh"
+#include "../ptx.cuh"
 
 constexpr int WGMMA_M = 64;
 constexpr int WARPGROUP_WARPS = 4;

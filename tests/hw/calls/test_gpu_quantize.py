@@ -15,7 +15,7 @@ from tests.cases.block_scaling import (
     near_ties,
 )
 from tiletwin.hw.calls.gpu_quantize import quantize
-from tiletwin.hw.compiler.nvrtc import assemble
+from tiletwin.hw.compiler import assemble
 from tiletwin.hw.lowering.quantize import lower_quantize
 from tiletwin.hw.program.launches import View
 from tiletwin.hw.runtime import programs as call

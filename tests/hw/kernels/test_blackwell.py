@@ -17,7 +17,7 @@ from tiletwin.hw.calls.unconfirmed import (
     UnconfirmedKernelWarning,
     warn_unconfirmed,
 )
-from tiletwin.hw.compiler.nvrtc import assemble
+from tiletwin.hw.compiler import assemble
 from tiletwin.hw.program.launches import TensorMap, View
 from tiletwin.hw.runtime.driver import current_gpu
 from tiletwin.reference.base.element_types import BFLOAT16

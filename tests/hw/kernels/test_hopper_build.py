@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tiletwin.hw.compiler.nvrtc import assemble
+from tiletwin.hw.compiler import assemble
 from tiletwin.hw.lowering.matmul import lower_product
 from tiletwin.hw.lowering.operands import name_arrays
 from tiletwin.hw.program.launches import View

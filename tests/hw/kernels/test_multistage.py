@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.budget import examples
 from tests.cases.multistage import PRESETS, catalogues, operands, program_for, tuned_configs
 from tiletwin import hw, reference, simulator
-from tiletwin.hw.compiler.nvrtc import assemble
+from tiletwin.hw.compiler import assemble
 from tiletwin.reference import Epilogue, MatmulConfig, MatmulKernels, find_gpu
 from tiletwin.reference.base.element_types import BFLOAT16, E4M3, E5M2
 from tiletwin.testing import FAMILIES, assert_same_bits, hostile

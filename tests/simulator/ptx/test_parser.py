@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.budget import examples
-from tiletwin.hw.compiler.nvrtc import compile_ptx
+from tiletwin.hw.compiler import compile_ptx
 from tiletwin.hw.program.source import read_source
 from tiletwin.simulator import alu
 from tiletwin.simulator.ptx.parser import parse

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.tiletwin.cli.checking import run_check
-from tiletwin.hw.compiler.nvrtc import compile_ptx
+from tiletwin.hw.compiler import compile_ptx
 from tiletwin.hw.program.source import read_source
 from tiletwin.reference import TiletwinError
 

@@ -8,8 +8,10 @@ from dataclasses import replace
 import pytest
 
 from tiletwin import hw
-from tiletwin.hw.compiler import nvrtc as compiler
+from tiletwin.hw import compiler
+from tiletwin.hw.compiler import compiling
 from tiletwin.hw.compiler.cache import cached
+from tiletwin.hw.compiler.nvrtc import Nvrtc
 from tiletwin.hw.program.source import MAX_SOURCE_BYTES, read_source
 from tiletwin.reference import InvalidValueError
 
@@ -26,17 +28,18 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def compiles(monkeypatch):
     """The sources that reach NVRTC."""
-    seen, run = [], compiler._run_nvrtc
-    monkeypatch.setattr(compiler, "_run_nvrtc", lambda *args: seen.append(args[0]) or run(*args))
+    seen, run = [], Nvrtc.compile
+    monkeypatch.setattr(Nvrtc, "compile", lambda *args: seen.append(args[1]) or run(*args))
     return seen
 
 
 def ptx(source=SOURCE, arch="sm_90a"):
-    return compiler.compile_ptx.__wrapped__(source, arch)  # past the cache in memory
+    compiling._compile.cache_clear()  # as in a new process
+    return compiler.compile_ptx(source, arch)
 
 
 def test_the_simulator_runs_the_ptx_that_is_assembled():
-    binary = compiler.assemble.__wrapped__(SOURCE, "sm_90a")
+    binary = compiler.assemble(SOURCE, "sm_90a")
     assert binary.ptx == ptx()
     assert binary.cubin.startswith(b"\x7fELF")
     assert binary.registers > 0
@@ -48,16 +51,44 @@ def test_the_key_is_the_source_the_options_and_the_version(compiles, monkeypatch
     assert len(compiles) == 1
     assert "777" in ptx(replace(SOURCE, defines=(("VALUE", "777"),)))
     assert "sm_80" in ptx(arch="sm_80")
-    monkeypatch.setattr(compiler, "nvrtc_version", lambda: (99, 0))
+    monkeypatch.setattr(compiler.find_compiler(), "name", "NVRTC 99.0")
     ptx()
     assert len(compiles) == 4
 
 
-def test_editing_an_included_header_compiles_again(tmp_path):
-    (tmp_path / "kernel.cu").write_text('#include "value.cuh"\n' + TEXT)
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize(
+    "include",
+    [
+        '#include "value.cuh"',
+        "#include <value.cuh>",
+        '/* a */ #  include /* b */ \\\n "value.cuh"',
+        '#define HEADER "value.cuh"\n#include HEADER',
+        "#define QUOTE(x) #x\n#define HEADER(x) QUOTE(x.cuh)\n#include HEADER(value)",
+    ],
+)
+def test_editing_an_included_header_compiles_again(tmp_path, monkeypatch, include, as_text):
+    monkeypatch.chdir(tmp_path)
+    text = f"{include}\n{TEXT}"
+    (tmp_path / "kernel.cu").write_text(text)
     for value in ("4321", "8765"):
         (tmp_path / "value.cuh").write_text(f"#define VALUE {value}\n")
-        assert value in ptx(read_source(tmp_path / "kernel.cu"))
+        assert value in ptx(read_source(text if as_text else "kernel.cu", include_dirs=tmp_path))
+
+
+def test_a_header_that_appears_compiles_again(tmp_path):
+    optional = '#if __has_include("v.h")\n#include "v.h"\n#else\n#define VALUE 4321\n#endif\n'
+    (tmp_path / "kernel.cu").write_text(optional + TEXT)
+    assert "4321" in ptx(read_source(tmp_path / "kernel.cu"))
+    (tmp_path / "v.h").write_text("#define VALUE 8765")
+    assert "8765" in ptx(read_source(tmp_path / "kernel.cu"))
+
+
+def test_the_compiler_opens_no_file_that_the_source_lacks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "v.h").write_text("#define VALUE 8765")
+    with pytest.raises(hw.CompileError, match="open source file"):
+        ptx(hw.Source(name="k.cu", text='#include "v.h"\n' + TEXT))
 
 
 def test_no_damage_to_an_entry_gives_a_wrong_result(cache):

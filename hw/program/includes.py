@@ -1,0 +1,75 @@
+"""Where an `#include` leads, by the rules of nvcc and GCC.
+
+We follow the includes ourselves and hand the compiler their text. It then reads no file that the
+cache does not know of, so an edited header can never leave old code in use. The search does not
+evaluate `#if`, so it may gather a header that goes unused, which does no harm.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_GAP = r"(?:[ \t]|\\\n|/\*[^\n]*?\*/)*"
+_DIRECTIVE = rf"^{_GAP}#{_GAP}include{_GAP}"
+_HEADER = r"""(?P<header>"[^"\n]+"|<[^>\n]+>)"""
+
+# The second form asks whether a header exists, so it must find the same one.
+INCLUDE = re.compile(rf"(?:{_DIRECTIVE}|__has_include\s*\(\s*){_HEADER}", re.MULTILINE)
+
+_COMPUTED = re.compile(rf"{_DIRECTIVE}\b([A-Za-z_].*)", re.MULTILINE)
+_DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+\w+(.*)", re.MULTILINE)
+_FILE_NAME = re.compile(r"(?<![\w./-])[\w./-]+\.[A-Za-z]+\b")
+_HEADER_SUFFIXES = (".h", ".cuh", ".hpp", ".inc")
+
+
+class Include(NamedTuple):
+    """A header's name as it is spelled. One in quotes is looked for beside its includer first."""
+
+    spelling: str
+    is_quoted: bool
+
+    @classmethod
+    def of(cls, match: re.Match[str]) -> "Include":
+        return cls(match["header"][1:-1].replace("\\", "/"), match["header"][0] == '"')
+
+    def folders(self, includer: str, main: str, include_dirs: Iterable[str]) -> list[str]:
+        """The folders to try, in order. Where nvcc would give up, we try the main file's too.
+
+        >>> Include("config.h", True).folders("lib/op.h", "k.cu", ["include"])
+        ['lib', 'include', '']
+        """
+        if not self.is_quoted:
+            return list(include_dirs)
+        return [posixpath.dirname(includer), *include_dirs, posixpath.dirname(main)]
+
+    def name_in(self, folder: str) -> str:
+        return posixpath.normpath(posixpath.join(folder, self.spelling))
+
+
+def includes_in(text: str) -> Iterator[Include]:
+    return map(Include.of, INCLUDE.finditer(text))
+
+
+def computed_includes(files: dict[str, str], macros: Iterable[str]) -> list[tuple[str, Include]]:
+    """Pair each file that has an `#include MACRO` with every header that the macro might name.
+
+    Those are the file names in any macro's body, and single words with a header's suffix added.
+
+    >>> computed_includes({"k.cu": "#include TILE"}, ['"wide.h"'])[0]
+    ('k.cu', Include(spelling='wide.h', is_quoted=True))
+    """
+    computed = {name: found for name, text in files.items() if (found := _COMPUTED.findall(text))}
+    if not computed:
+        return []
+    lines = [line for found in computed.values() for line in found]
+    bodies = [*macros, *(body for text in files.values() for body in _DEFINITION.findall(text))]
+    words = re.findall(r"\w+", " ".join(lines)) + [x.strip() for x in bodies]
+    spellings = _FILE_NAME.findall(" ".join(bodies + lines))
+    spellings += [word + end for word in words if word.isidentifier() for end in _HEADER_SUFFIXES]
+    one_in_each_folder = {posixpath.dirname(name): name for name in computed}.values()
+    return [
+        (name, Include(spelling, is_quoted=True))
+        for name in one_in_each_folder
+        for spelling in dict.fromkeys(spellings)
+    ]

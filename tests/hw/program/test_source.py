@@ -1,0 +1,121 @@
+"""Files as people save and arrange them mean what they mean to nvcc."""
+
+import numpy as np
+import pytest
+
+from tiletwin import hw, simulator
+from tiletwin.reference import InvalidTypeError, InvalidValueError
+
+STORE = 'extern "C" __global__ void k(int* x) { x[0] = A; x[1] = B; }\n'
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / next(iter(files))
+
+    return write
+
+
+def stored(kernel, **options):
+    x = np.zeros(2, np.int32)
+    simulator.launch(hw.read_source(kernel, **options), "k", grid=1, block=1, args=[x])
+    return x.tolist()
+
+
+def test_a_quoted_name_means_the_includers_neighbour(write):
+    files = {"k.cu": '#include "a/op.h"\n#include "b/op.h"\n' + STORE, "config.h": "#error no"}
+    for folder, line in (("a", "#define A 32"), ("b", "#define B 64")):
+        files[f"{folder}/op.h"] = '#include "config.h"'
+        files[f"{folder}/config.h"] = f"#pragma once\n{line}"
+    assert stored(write(files)) == [32, 64]
+
+
+def test_a_file_is_one_file_by_any_path(write, tmp_path):
+    kernel = write(
+        {
+            "src/k.cu": '#include "c.h"\n#include "a/u.h"\n#include "link/v.h"\n' + STORE,
+            "src/c.h": "#pragma once\nconstexpr int A = 3;",
+            "src/a/u.h": '#include "../c.h"\n#include "../../src/c.h"',
+            "far/lib/v.h": '#include "../../src/c.h"\n#include "../w.h"',
+            "far/w.h": "constexpr int B = 4;",
+        }
+    )
+    (tmp_path / "src/link").symlink_to(tmp_path / "far/lib")
+    assert stored(kernel) == [3, 4]
+
+
+def test_include_folders_are_searched_in_order_and_after_the_neighbours(write, tmp_path):
+    kernel = write(
+        {
+            "src/k.cu": '#include "v.h"\n#include <v.h>\n' + STORE,
+            "src/v.h": "#define A 1",
+            "first/v.h": "#define B 2",
+            "second/v.h": "#define B 3",
+        }
+    )
+    folders = [tmp_path / "first", tmp_path / "second"]
+    assert stored(kernel, include_dirs=folders) == [1, 2]
+    assert stored(kernel, include_dirs=folders[::-1]) == [1, 3]
+
+
+def test_a_header_of_ones_own_does_not_hide_the_systems(write):
+    own = "#include <stdint.h>\nconstexpr int A = 5, B = sizeof(uint16_t);"
+    assert stored(write({"k.cu": '#include "stdint.h"\n' + STORE, "stdint.h": own})) == [5, 2]
+
+
+def test_a_definition_can_name_a_header(write):
+    kernel = write({"k.cu": "#include SIZES\n" + STORE, "cfg/big.h": "constexpr int A = 8;"})
+    assert stored(kernel, defines={"SIZES": '"cfg/big.h"', "B": 9}) == [8, 9]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_findings_quote_a_file_however_it_was_saved(write, encoding, newline):
+    def saved(text):
+        return text.replace("\n", newline).encode(encoding)
+
+    kernel = write(
+        {
+            "José/ké.cu": saved(
+                '// Größe ÿ\n#include "u.h"\n__global__ void k(int* x) { put(x); }'
+            ),
+            "José/u.h": saved("#pragma once\nvoid put(int* x) {\n  x[9] = 1;  // zu groß\n}"),
+        }
+    )
+    (error,) = simulator.launch(kernel, "k", grid=1, block=1, args=[np.zeros(2, np.int32)]).errors
+    printed = str(error).encode().decode()
+    assert "u.h:3" in printed and "ké.cu:3" in printed and "x[9] = 1;" in printed
+
+
+def test_the_bytes_of_a_string_reach_the_compiler(write):
+    text = '#define A sizeof("é")\n#define B (unsigned char)"é"[0]\n' + STORE
+    assert stored(write({"k.cu": text.encode("latin-1")})) == [2, 0xE9]
+
+
+def test_ptx_is_known_by_its_suffix_in_any_case(write):
+    ptx = hw.compile_ptx(hw.read_source(STORE, defines={"A": 6, "B": 7}), "sm_90a")
+    assert stored(write({"K.PTX": ptx})) == [6, 7]
+
+
+def test_what_is_not_text_is_refused_only_where_it_is_used(write):
+    with pytest.raises(InvalidValueError, match=r"line 2 has '\\ud800'"):
+        hw.read_source("\n// \ud800\n" + STORE)
+    with pytest.raises(InvalidValueError, match="Save it as UTF-8"):
+        hw.read_source(write({"wide.cu": STORE.encode("utf-16")}))
+    kernel = write(
+        {"k.cu": '#if A\n#include "w.h"\n#endif\n' + STORE, "w.h": "ab".encode("utf-16")}
+    )
+    assert stored(kernel, defines={"A": 0, "B": 1}) == [0, 1]
+    with pytest.raises(hw.CompileError, match="Save it as UTF-8"):
+        stored(kernel, defines={"A": 1, "B": 1})
+
+
+def test_a_bad_include_folder_is_refused(tmp_path):
+    with pytest.raises(InvalidValueError, match="absent does not exist"):
+        hw.read_source(STORE, include_dirs=[tmp_path / "absent"])
+    with pytest.raises(InvalidTypeError, match="include_dirs has 3"):
+        hw.read_source(STORE, include_dirs=3)
