@@ -79,7 +79,10 @@ def warnings_of(binary: Binary, source: Source) -> tuple[Diagnostic, ...]:
 
 
 def assemble(source: Source, arch: str) -> Binary:
-    """Return the machine code of CUDA C++ or PTX for an architecture such as `sm_90a`."""
+    """Return the machine code of CUDA C++ or PTX for an architecture such as `sm_90a`.
+
+    PTX is assembled as a part to be linked, so its registers may differ a little from a whole's.
+    """
     if not source.is_ptx:
         return _compile(source, arch)
     binary = _assemble_ptx(source.text, arch)

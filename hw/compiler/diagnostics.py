@@ -8,7 +8,7 @@ Topic: TypeAlias = Literal["unset", "unused", "other"]
 
 _NVRTC = re.compile(r"^(.+?)\((\d+)\): warning (#\d+)(?:-D)?: (.*)$", re.MULTILINE)
 _CLANG = re.compile(r"^(.+?):(\d+):\d+: warning: (.*) \[(-W[^]]+)\]$", re.MULTILINE)
-_PTXAS = re.compile(r"^ptxas (?:.*?line (\d+); )?(error|fatal) *: (.*)$", re.MULTILINE)
+_PTXAS = re.compile(r"^(?:ptxas )?(?:.*?line (\d+); )?(error|fatal) *: (.*)$", re.MULTILINE)
 _TOPICS: dict[str, Topic] = {
     **dict.fromkeys(("#549", "-Wuninitialized", "-Wsometimes-uninitialized"), "unset"),
     **dict.fromkeys(("#177", "#550"), "unused"),
@@ -35,8 +35,8 @@ class Diagnostic:
 def read_warnings(log: str) -> tuple[Diagnostic, ...]:
     """Return each of a compiler's warnings once, though a template repeats it for each instance.
 
-    >>> read_warnings('k.cu(3): warning #549-D: variable "y" is used before its value is set')[0]
-    Diagnostic(file='k.cu', line=3, message='variable "y" is used ...', topic='unset')
+    >>> read_warnings('k.cu(3): warning #549-D: variable "y" is not set')
+    (Diagnostic(file='k.cu', line=3, message='variable "y" is not set', topic='unset'),)
     """
     found = _NVRTC.findall(log)
     found += [(file, line, code, message) for file, line, message, code in _CLANG.findall(log)]
@@ -48,6 +48,7 @@ def read_warnings(log: str) -> tuple[Diagnostic, ...]:
 
 def read_assembler_errors(log: str, file: str) -> tuple[Diagnostic, ...]:
     """Return the errors of ptxas, without the closing one that only says that there were some."""
-    found = list(dict.fromkeys(_PTXAS.findall(log)))
+    # A function that is not defined here may yet come from a library, such as the device runtime.
+    found = [x for x in dict.fromkeys(_PTXAS.findall(log)) if "Undefined reference" not in x[2]]
     found = [x for x in found if "aborted due to errors" not in x[2]] or found
     return tuple(Diagnostic(file, int(line or 0), message) for line, _, message in found)

@@ -66,6 +66,8 @@ def test_the_assembler_says_what_a_gpu_lacks():
     error = assembler_errors(source, "sm_80")[0]
     assert "sm_89" in error.message
     assert "e4m3x2" in compile_ptx(source, "sm_80").split("\n")[error.line - 1]
+    large = "__global__ void k(int* x) { __shared__ int s[16384]; s[*x] = 1; *x = s[x[1]]; }"
+    assert "too much shared data" in assembler_errors(hw.read_source(large), "sm_80")[0].message
 
 
 def test_ready_ptx_is_assembled_too():

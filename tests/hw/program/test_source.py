@@ -80,9 +80,7 @@ def test_findings_quote_a_file_however_it_was_saved(write, encoding, newline):
 
     kernel = write(
         {
-            "José/ké.cu": saved(
-                '// Größe ÿ\n#include "u.h"\n__global__ void k(int* x) { put(x); }'
-            ),
+            "José/ké.cu": saved('// Größÿ\n#include "u.h"\n__global__ void k(int* x) { put(x); }'),
             "José/u.h": saved("#pragma once\nvoid put(int* x) {\n  x[9] = 1;  // zu groß\n}"),
         }
     )
