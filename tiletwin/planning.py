@@ -42,7 +42,7 @@ def placeholder(kind: str, shape: tuple[int, ...], what: str = "--dtype") -> Ope
     return Quantized(
         format=format.name,
         data=array(stored, rows, cdiv(k, format.per_byte)),
-        scales=array(format.scale, cdiv(rows, format.block_rows), cdiv(k, format.block)),
+        scales=array(format.scale, *format.scales_shape(shape)),
         shape=shape,
     )
 

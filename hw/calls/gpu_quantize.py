@@ -9,7 +9,8 @@ from tiletwin.hw.program.launches import Lower
 from tiletwin.hw.runtime.gpu_arrays import ordinal_of
 from tiletwin.hw.runtime.programs import run
 from tiletwin.reference.base.arrays import AnyArray
-from tiletwin.reference.scaling.quantized import Quantized, read_tensor_scale
+from tiletwin.reference.scaling.checks import read_tensor_scale
+from tiletwin.reference.scaling.quantized import Quantized
 from tiletwin.reference.scaling.request import QuantizeRequest
 
 # Runs a lowering on named arrays and floats, and returns its outputs: the GPU, or the simulator.
@@ -49,4 +50,8 @@ def quantize_with(
     outputs = run(request, named, lambda gpu, views: lower_quantize(request, gpu, views))
     if (found := outputs.get("tensor_scale")) is not None:
         tensor_scale = found if on_gpu else found.item()
-    return request.result(outputs["data"], outputs["scales"], tensor_scale)
+    scales = outputs["scales"]
+    if request.format.per_tensor and tensor_scale is not None:
+        # The kernel copies a given scale, unless there was nothing to launch it on.
+        scales, tensor_scale = tensor_scale if 0 in request.shape else scales, None
+    return request.result(outputs["data"], scales, tensor_scale, outputs.get("zero_points"))

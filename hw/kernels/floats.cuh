@@ -19,6 +19,12 @@ INLINE float to_float(f16 x) {
 }
 
 template <class T>
+INLINE uint32_t bits_of(T x) {
+  if constexpr (is_same<T, f32>) return __float_as_uint(x);
+  else return x.bits;
+}
+
+template <class T>
 INLINE T round_to(float x) {
   if constexpr (is_same<T, f32>) {
     return x;

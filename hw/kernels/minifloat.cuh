@@ -1,9 +1,11 @@
-// The 8-, 6- and 4-bit floats: to and from float32, on any GPU from Ampere on.
+// The 8-, 6- and 4-bit floats, and the integers that share their formats: to and from float32, on
+// any GPU from Ampere on.
 #pragma once
 #include "ptx.cuh"
 
 template <int EXPONENT, int FRACTION, uint32_t LARGEST>
 struct Minifloat {
+  static constexpr bool IS_INTEGER = false;
   static constexpr int BITS = 1 + EXPONENT + FRACTION;
   static constexpr int FRACTION_BITS = FRACTION;
   static constexpr int BIAS = (1 << (EXPONENT - 1)) - 1;
@@ -27,6 +29,18 @@ using E2M3 = Minifloat<2, 3, 0x1F>;  // 7.5
 using E3M2 = Minifloat<3, 2, 0x1F>;  // 28
 using E2M1 = Minifloat<2, 1, 0x07>;  // 6
 
+// A whole number from -MAX - 1 to MAX, whose code is itself plus OFFSET.
+template <int WIDTH, int OFFSET>
+struct SmallInteger {
+  static constexpr bool IS_INTEGER = true;
+  static constexpr int BITS = WIDTH, STORED_BITS = WIDTH, ZERO_CODE = OFFSET;
+  static constexpr float MAX = (1 << (WIDTH - 1)) - 1;
+  static constexpr uint32_t NAN_CODE = ZERO_CODE;  // the scale is what says NaN
+};
+
+using S8 = SmallInteger<8, 0>;
+using U4 = SmallInteger<4, 8>;
+
 constexpr uint32_t FLOAT32_SIGN = 0x80000000;
 constexpr uint32_t FLOAT32_INFINITY = 0x7F800000;  // also the mask of the exponent field
 constexpr uint32_t FLOAT32_NAN = 0x7FFFFFFF;
@@ -45,6 +59,15 @@ INLINE float decode(uint32_t code) {
   uint32_t lined_up = sign | magnitude << F::DROPPED_BITS;
   if (magnitude > F::MAX_CODE) lined_up |= FLOAT32_INFINITY;  // with a fraction, that is NaN
   return __fmul_rn(__uint_as_float(lined_up), power_of_two(127 - F::BIAS));
+}
+
+template <>
+INLINE float decode<S8>(uint32_t code) { return __int2float_rn(int(code << 24) >> 24); }
+
+// Before its zero point is taken off. As the last bits of 2^23, it needs no conversion.
+template <>
+INLINE float decode<U4>(uint32_t code) {
+  return __fsub_rn(__uint_as_float(0x4B000000 | code & 0xF), 0x1p23f);
 }
 
 // An MX scale. A plain shift would turn 2^-127 into zero, and NaN into infinity.
@@ -82,17 +105,24 @@ INLINE uint32_t encode_magnitude<E2M1>(float x) {
   return __float_as_uint(count);
 }
 
-// The nearest code to `x`, which is not NaN. A zero keeps its sign.
+// The nearest code to `x`. A zero keeps its sign. Only FP8 may be given NaN.
 template <class F>
 INLINE uint32_t encode(float x) {
-  return encode_magnitude<F>(x) | ((__float_as_uint(x) >> (32 - F::BITS)) & F::SIGN);
+  if constexpr (F::IS_INTEGER) {
+    // At 1.5 * 2^23 a float's last bit is worth 1, so the adder rounds, and the code is at the end.
+    const float clamped = fminf(fmaxf(x, -F::MAX - 1), F::MAX);
+    return __float_as_uint(__fadd_rn(clamped, 0x1.8p23f + F::ZERO_CODE)) % (1 << F::BITS);
+  } else {
+    if (F::BITS == 8 && x != x) return F::NAN_CODE;
+    return encode_magnitude<F>(x) | ((__float_as_uint(x) >> (32 - F::BITS)) & F::SIGN);
+  }
 }
 
 // Encode two values side by side. PTX puts its first source in the HIGH half, so it gets `high`.
 template <class F>
 INLINE uint32_t encode_pair(float low, float high) {
 #if __CUDA_ARCH__ >= 890
-  if constexpr (F::BITS == 8) {
+  if constexpr (F::BITS == 8 && !F::IS_INTEGER) {
     uint16_t pair;
     if constexpr (F::FRACTION_BITS == 3)
       asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));

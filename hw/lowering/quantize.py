@@ -1,4 +1,4 @@
-"""Lower a call to `quantize`: one launch, and two before it where NVFP4 needs a tensor scale."""
+"""Lower a call to `quantize`: one launch, and two before it where it needs a tensor scale."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,10 +7,11 @@ import numpy as np
 
 from tiletwin.hw.program.launches import Argument, Launch, Program, Scalar, View
 from tiletwin.hw.program.source import our_source
-from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, PTX_NAMES
+from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, ptx_name
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.scaling.formats import UINT8
 from tiletwin.reference.scaling.request import QuantizeRequest
 
 RUN = 16  # values along K that a thread owns in each of its rows
@@ -60,20 +61,29 @@ def lower_quantize(
 
     program = Program()
     data = program.output("data", request.data_dtype, request.data_shape)
-    scales = program.output("scales", format.scale, request.scales_shape)
+    scales = program.output("scales", request.scale_dtype, request.scales_shape)
+    zero_points = None
+    if request.has_zero_points:
+        zero_points = program.output("zero_points", UINT8, request.scales_shape)
     defines: dict[str, int | str] = {
-        "Element": PTX_NAMES[format.element].upper(),
-        "ScaleBits": f"uint{8 * format.scale.itemsize}_t",
+        "Element": ptx_name(format.element).upper(),
+        "ScaleBits": f"uint{8 * request.scale_dtype.itemsize}_t",
         "RECIPE": request.recipe.upper(),
         "Input": _INPUT_NAMES[x.dtype],
-        "BLOCK": format.block,
+        "WHOLE_ROWS": format.scales_whole_rows,
+        "PER_TENSOR": format.per_tensor,
+        "BLOCK": format.block or RUN,
         "BLOCK_ROWS": format.block_rows,
         "LOADS_VECTORS": k % RUN == 0 and x.is_aligned,
         "STORES_VECTORS": k % RUN == 0,
     }
+    if format.scales_whole_rows and not format.per_tensor:
+        _lower_rows(program, x, data, scales, defines)
+        return program
     found = None
-    if format.has_tensor_scale and given is None:
-        found = _lower_tensor_scale(program, x, defines)
+    if given is None and (format.has_tensor_scale or format.per_tensor):
+        stored = scales if format.per_tensor else program.output("tensor_scale", FLOAT32, ())
+        found = _lower_tensor_scale(program, x, stored, defines)
     if rows == 0 or k == 0:
         return program
 
@@ -90,20 +100,39 @@ def lower_quantize(
             entry="quantize",
             grid=(rows // layer_rows * tile.count(layer_rows, k), 1, 1),
             block=(tile.threads, 1, 1),
-            args=(data, scales, _as_struct(x, layer_rows), found, pointer, value),
+            args=(data, scales, zero_points, _as_struct(x, layer_rows), found, pointer, value),
         )
     )
     return program
 
 
-def _lower_tensor_scale(program: Program, x: View, defines: dict[str, int | str]) -> View:
-    """Add the launches that find NVFP4's tensor scale, and return where they leave it."""
+def _lower_rows(
+    program: Program, x: View, data: View, scales: View, defines: dict[str, int | str]
+) -> None:
+    """Give each row a CTA, whose threads take a few runs each."""
+    rows, k = x.shape
+    threads = next((count for count in (32, 128) if k <= 4 * count * RUN), 256)
+    if rows:
+        program.launches.append(
+            Launch(
+                source=our_source("quantize/rows.cu", defines | Tile(threads, threads, 1).defines),
+                entry="quantize_rows",
+                grid=(rows, 1, 1),
+                block=(threads, 1, 1),
+                args=(data if k else None, scales, _as_struct(x, rows)),
+            )
+        )
+
+
+def _lower_tensor_scale(
+    program: Program, x: View, stored: View, defines: dict[str, int | str]
+) -> View:
+    """Add the launches that find a tensor scale, and return where they leave it."""
     tile = SQUARE_TILE  # the largest, so that the last kernel has the fewest maxima to read
     source = our_source("quantize/tensor_scale.cu", defines | tile.defines)
     count = tile.count(*x.shape)
     maxima = program.scratch("tile maxima", FLOAT32, (count,))
     found = program.scratch("tensor scale, both ways up", FLOAT32, (2,))
-    stored = program.output("tensor_scale", FLOAT32, ())
 
     def launch(entry: str, ctas: int, *args: Argument) -> None:
         grid, block = (ctas, 1, 1), (tile.threads, 1, 1)

@@ -21,6 +21,8 @@ E2M3: DType = np.dtype(ml_dtypes.float6_e2m3fn)
 E3M2: DType = np.dtype(ml_dtypes.float6_e3m2fn)
 E2M1: DType = np.dtype(ml_dtypes.float4_e2m1fn)
 E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
+INT8: DType = np.dtype(np.int8)
+UINT4: DType = np.dtype(ml_dtypes.uint4)
 
 FP8_TYPES = (E4M3, E5M2)
 OPERAND_TYPES = (BFLOAT16, FLOAT16, FLOAT32, *FP8_TYPES)
@@ -38,6 +40,11 @@ PTX_NAMES = {
     E2M1: "e2m1",
 }
 _BY_PTX_NAME = {name: dtype for dtype, name in PTX_NAMES.items()} | {"f32": FLOAT32}
+
+
+def ptx_name(dtype: DType) -> str:
+    """Spell a float or integer element as PTX does."""
+    return (PTX_NAMES | {INT8: "s8", UINT4: "u4"})[dtype]
 
 
 def as_dtype(value: Any, what: str, allowed: tuple[DType, ...] | None = None) -> DType:

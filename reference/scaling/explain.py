@@ -3,12 +3,12 @@
 import operator
 from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 
 from tiletwin.reference.base.arrays import AnyArray, to_numpy
-from tiletwin.reference.base.element_types import FLOAT32, Array, bits
+from tiletwin.reference.base.element_types import FLOAT32, Array, DType, bits
 from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.scaling.checks import read_tensor_scale
 from tiletwin.reference.scaling.formats import FORMATS
 from tiletwin.reference.scaling.quantize import (
     as_matrices,
@@ -31,8 +31,10 @@ _RULES = {
     "modelopt": "amax / (M * t), at least 2^-9, rounded to E4M3; 1 for a block of zeros",
     "transformer_engine": "amax * ((1 / t) * (1 / M)), rounded to E4M3",
     "compressed_tensors": "t * (amax / M), rounded to E4M3; 0.125 in place of 0",
-    "float32": "max(amax, 1e-4) / M",
-    "power_of_two": "max(amax, 1e-4) / M, rounded up to a power of two",
+    "float32": "max(amax, {least}) / M",
+    "power_of_two": "max(amax, {least}) / M, rounded up to a power of two",
+    "symmetric": "amax / 7.5, rounded to the input's type",
+    "asymmetric": "(max(largest, 0) - min(least, 0)) / 15, rounded to the input's type",
 }
 
 
@@ -45,7 +47,9 @@ class BlockExplanation:
     amax: float
     scale: float
     scale_bits: int
+    scale_type: DType
     tensor_scale: float | None
+    zero_point: int | None = None
     values: Array  # as given
     scaled: Array  # in the elements' range, before rounding
     elements: Array  # as stored
@@ -54,23 +58,27 @@ class BlockExplanation:
     @property
     def clipped(self) -> Array:
         """Which values lay beyond the largest element once scaled."""
-        return np.asarray(np.abs(self.scaled) > self._largest_element)
+        least, largest = FORMATS[self.format].element_range
+        return np.asarray((self.scaled < least) | (self.scaled > largest))
 
     @property
     def flushed(self) -> Array:
         """Which values were too small for the block, and became zero."""
         return np.asarray((self.decoded == 0) & (self.values != 0))
 
-    @property
-    def _largest_element(self) -> float:
-        return float(ml_dtypes.finfo(self.elements.dtype).max)
-
     def __str__(self) -> str:
-        rule = _RULES[self.recipe] if np.isfinite(self.amax) else "the block is not finite"
-        digits = 2 * FORMATS[self.format].scale.itemsize
+        format = FORMATS[self.format]
+        rule = _RULES[self.recipe].format(least="1e-12" if format.scales_whole_rows else "1e-4")
+        if not np.isfinite(self.amax):
+            rule = "the block is not finite"
+        if format.per_tensor and self.tensor_scale is not None:
+            rule = "it was given"
+        if self.zero_point is not None:
+            rule += f". The zero point is {self.zero_point}"
+        digits = 2 * self.scale_type.itemsize
         given = "" if self.tensor_scale is None else f", t = {self.tensor_scale:.9g}"
         lines = [
-            f"{self.format}, recipe {self.recipe}: M = {self._largest_element:g}{given}",
+            f"{self.format}, recipe {self.recipe}: M = {format.element_range[1]:g}{given}",
             f"1. The largest magnitude is amax = {self.amax:.9g}.",
             f"2. The scale is {self.scale:.9g} (0x{self.scale_bits:0{digits}X}): {rule}.",
             f"3. Each value is scaled and rounded: {self.clipped.sum()} clipped, "
@@ -119,20 +127,25 @@ def explain_block(
     values = whole[_window(request, block)].astype(FLOAT32)
     tensor = choose_tensor_scale(as_matrices(whole, request.format), request, tensor_scale)
     stored = stored_tensor_scale(tensor, request)
-    steps = quantize_matrix(np.atleast_2d(values), request, tensor)
+    steps = quantize_matrix(values.reshape(-1, values.shape[-1]), request, tensor)
+    scale = steps.scaling.scales[:1].reshape((1,) * values.ndim)
+    zero = steps.scaling.zero_points
     # Decoding is a Quantized's work, so the block's bytes are wrapped as one of its own.
     alone = replace(request, shape=values.shape).result(
         pack_codes(steps.elements.reshape(values.shape)),
-        steps.scaling.scales.reshape((1,) * values.ndim),
+        scale,
         stored,
+        None if zero is None else zero.reshape(scale.shape),
     )
     return BlockExplanation(
         format=request.format.name,
         recipe=request.recipe,
-        amax=steps.amax.item(),
-        scale=float(steps.scaling.scales.item()),
-        scale_bits=bits(steps.scaling.scales).item(),
-        tensor_scale=stored,
+        amax=steps.amax.max().item(),
+        scale=float(scale.item()),
+        scale_bits=bits(scale).item(),
+        scale_type=scale.dtype,
+        tensor_scale=stored if tensor_scale is None else float(read_tensor_scale(tensor_scale)),
+        zero_point=None if zero is None else zero.item(),
         values=values,
         scaled=steps.scaled.reshape(values.shape),
         elements=alone.elements(),
@@ -153,6 +166,10 @@ def _window(
             f"block is {block!r}, but the scales have shape {counts}. "
             "Give one integer for each of their axes, within its size."
         ) from None
+    if 0 in request.shape:
+        raise InvalidValueError(f"x has shape {request.shape}, so it has no block to explain.")
+    if request.format.scales_whole_rows:
+        return () if request.format.per_tensor else tuple(index[:-1])
     height, width = request.format.block_rows, request.format.block
     window: list[int | slice] = [*index[:-1], slice(index[-1] * width, (index[-1] + 1) * width)]
     if height > 1:

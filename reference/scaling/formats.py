@@ -2,9 +2,23 @@
 
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
-from tiletwin.reference.base.element_types import E2M1, E2M3, E3M2, E4M3, E5M2, E8M0, FLOAT32, DType
+from tiletwin.reference.base.element_types import (
+    BFLOAT16,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3,
+    E5M2,
+    E8M0,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    UINT4,
+    DType,
+)
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.integers import cdiv
 
@@ -12,7 +26,11 @@ UINT8: DType = np.dtype(np.uint8)
 
 MX_RECIPES = ("floor", "round_up", "even", "ceil")
 NVFP4_RECIPES = ("torchao", "modelopt", "transformer_engine", "compressed_tensors")
-FP8_RECIPES = ("float32", "power_of_two")
+FLOAT32_RECIPES = ("float32", "power_of_two")
+INT4_RECIPES = ("symmetric", "asymmetric")
+
+WHOLE_ROW = 0  # a block as long as K, whatever that is
+INT4_MIDPOINT = 8  # the code of zero, where there are no zero points
 
 
 @dataclass(frozen=True)
@@ -25,11 +43,52 @@ class BlockFormat:
     block: int  # along K, the last axis
     recipes: tuple[str, ...]  # the ways to choose a scale; the first is the default
     block_rows: int = 1
+    per_tensor: bool = False  # all rows share their one scale
 
     @property
     def per_byte(self) -> int:
-        """FP4 elements are packed in pairs. FP6 and FP8 elements take a byte each."""
-        return 2 if self.element == E2M1 else 1
+        """Four-bit elements are packed in pairs. All others take a byte each."""
+        return 2 if self.element in (E2M1, UINT4) else 1
+
+    @property
+    def is_microscaled(self) -> bool:
+        """MX or NVFP4, whose one-byte scales Blackwell's tensor cores apply themselves."""
+        return self.scale.itemsize == 1
+
+    @property
+    def is_blockwise(self) -> bool:
+        """FP8 whose scales a matmul applies each time that it promotes a sum."""
+        return self.scale == FLOAT32 and not self.scales_whole_rows
+
+    @property
+    def scales_whole_rows(self) -> bool:
+        """The scale is the same all along K, so a matmul applies it to the finished sum."""
+        return self.block == WHOLE_ROW
+
+    @property
+    def is_int4(self) -> bool:
+        return self.element == UINT4
+
+    @property
+    def scale_types(self) -> tuple[DType, ...]:
+        """int4 checkpoints keep their scales in the model's own type."""
+        return (BFLOAT16, FLOAT16, FLOAT32) if self.is_int4 else (self.scale,)
+
+    @property
+    def element_range(self) -> tuple[float, float]:
+        """The least and the largest element. int4 counts from its midpoint."""
+        if self.element in (INT8, UINT4):
+            half = INT4_MIDPOINT if self.is_int4 else 128
+            return -half, half - 1
+        largest = float(ml_dtypes.finfo(self.element).max)
+        return -largest, largest
+
+    @property
+    def block_name(self) -> str:
+        """What shares a scale, in words."""
+        if self.scales_whole_rows:
+            return "matrix" if self.per_tensor else "row"
+        return f"{self.block_rows}×{self.block} block"
 
     @property
     def has_tensor_scale(self) -> bool:
@@ -46,6 +105,8 @@ class BlockFormat:
         >>> FORMATS["fp8_128x128"].scales_shape((8, 200, 129))
         (8, 2, 2)
         """
+        if self.scales_whole_rows:
+            return (1,) * len(shape) if self.per_tensor else (*shape[:-1], 1)
         rows = [cdiv(size, self.block_rows) for size in shape[-2:-1]]
         return (*shape[:-2], *rows, cdiv(shape[-1], self.block))
 
@@ -77,8 +138,14 @@ FORMATS = {
         BlockFormat("mxfp6_e3m2", E3M2, E8M0, 32, MX_RECIPES),
         BlockFormat("mxfp4", E2M1, E8M0, 32, MX_RECIPES),
         BlockFormat("nvfp4", E2M1, E4M3, 16, NVFP4_RECIPES),
-        BlockFormat("fp8_1x128", E4M3, FLOAT32, 128, FP8_RECIPES),
-        BlockFormat("fp8_128x128", E4M3, FLOAT32, 128, FP8_RECIPES, block_rows=128),
+        BlockFormat("fp8_1x128", E4M3, FLOAT32, 128, FLOAT32_RECIPES),
+        BlockFormat("fp8_128x128", E4M3, FLOAT32, 128, FLOAT32_RECIPES, block_rows=128),
+        BlockFormat("fp8_tensor", E4M3, FLOAT32, WHOLE_ROW, FLOAT32_RECIPES, per_tensor=True),
+        BlockFormat("fp8_row", E4M3, FLOAT32, WHOLE_ROW, FLOAT32_RECIPES),
+        BlockFormat("int8_row", INT8, FLOAT32, WHOLE_ROW, FLOAT32_RECIPES),
+        BlockFormat("int4_1x32", UINT4, BFLOAT16, 32, INT4_RECIPES),
+        BlockFormat("int4_1x64", UINT4, BFLOAT16, 64, INT4_RECIPES),
+        BlockFormat("int4_1x128", UINT4, BFLOAT16, 128, INT4_RECIPES),
     ]
 }
 

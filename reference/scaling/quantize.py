@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from tiletwin.reference.base.arrays import AnyArray, like, to_numpy
 from tiletwin.reference.base.element_types import FLOAT32, Array, bits
 from tiletwin.reference.base.integers import cdiv
-from tiletwin.reference.scaling.formats import UINT8, BlockFormat
+from tiletwin.reference.scaling.checks import read_tensor_scale
+from tiletwin.reference.scaling.formats import INT4_MIDPOINT, UINT8, BlockFormat
 from tiletwin.reference.scaling.quantized import (
     Quantized,
     pack_codes,
-    read_tensor_scale,
     spread_scales,
 )
 from tiletwin.reference.scaling.recipes import (
@@ -22,7 +23,8 @@ from tiletwin.reference.scaling.recipes import (
     TensorScale,
     choose_scaling,
     given_tensor_scale,
-    saturate_by_table,
+    int4_scaling,
+    round_to_elements,
     tensor_scale_for,
 )
 from tiletwin.reference.scaling.request import QuantizeRequest
@@ -49,9 +51,9 @@ def quantize(
 ) -> Quantized:
     """Quantize float32, bfloat16 or float16 values in blocks along the last axis.
 
-    `recipe` says how a scale is chosen, and is by default the format's first. NVFP4's
-    `tensor_scale` is worked out from `x` unless it is given. A given one is stored as it is: it
-    multiplies, except under the `compressed_tensors` recipe, where it divides.
+    `recipe` says how a scale is chosen, and is by default the format's first. The
+    `tensor_scale` of nvfp4 or fp8_tensor is worked out from `x` unless it is given. A given one is
+    stored as it is: it multiplies, except under the `compressed_tensors` recipe, where it divides.
 
     >>> quantize(np.float32([957, 1]), "mxfp8").dequantize()
     array([896.,   1.], dtype=float32)
@@ -63,33 +65,55 @@ def quantize(
     matrices = as_matrices(to_numpy(x), form)
     tensor = choose_tensor_scale(matrices, request, tensor_scale)
     data = np.empty(form.data_shape(matrices.shape), UINT8)
-    scales = np.empty(form.scales_shape(matrices.shape), form.scale)
+    # Every row of fp8_tensor gets the same scale, and one of them is kept.
+    scales = np.empty(
+        replace(form, per_tensor=False).scales_shape(matrices.shape), request.scale_dtype
+    )
+    zero_points = np.empty(scales.shape, UINT8) if request.has_zero_points else None
     for batch, rows, scale_rows in bands(matrices.shape, form):
         steps = quantize_matrix(matrices[batch, rows], request, tensor)
         data[batch, rows] = pack_codes(steps.elements)
         scales[batch, scale_rows] = steps.scaling.scales
+        if zero_points is not None:
+            zero_points[batch, scale_rows] = steps.scaling.zero_points
+    if form.per_tensor:
+        scales = np.array(tensor.decode)
     return request.result(
         like(data.reshape(request.data_shape).view(request.data_dtype), x),
         like(scales.reshape(request.scales_shape), x),
         stored_tensor_scale(tensor, request),
+        None if zero_points is None else like(zero_points.reshape(request.scales_shape), x),
     )
 
 
+@np.errstate(all="ignore")
 def quantize_matrix(matrix: Array, request: QuantizeRequest, tensor: TensorScale) -> Steps:
     """The definition: every format and recipe takes these four steps."""
-    values = matrix.astype(FLOAT32)
-    amax = block_maxima(values, request.format)
-    scaling = choose_scaling(amax, request.format, request.recipe, tensor)
-    factors = spread_scales(scaling.factors, request.format, values.shape)
-    with np.errstate(all="ignore"):
-        scaled = values / factors if scaling.divides else values * factors
-    return Steps(amax, scaling, scaled, saturate_by_table(scaled, request.format.element))
+    values, form = matrix.astype(FLOAT32), request.format
+    amax = block_maxima(values, form)
+    if form.is_int4:
+        above, below = (block_maxima(np.maximum(side, 0), form) for side in (values, -values))
+        scaling = int4_scaling(above, below, request.recipe, request.scale_dtype)
+    elif form.per_tensor:
+        scales = np.full_like(amax, tensor.decode)
+        scaling = Scaling(scales, scales, divides=True)
+    else:
+        scaling = choose_scaling(amax, form, request.recipe, tensor)
+    factors = spread_scales(scaling.factors, form, values.shape)
+    scaled = values / factors if scaling.divides else values * factors
+    if scaling.zero_points is not None:
+        scaled += spread_scales(
+            scaling.zero_points.astype(FLOAT32) - INT4_MIDPOINT, form, values.shape
+        )
+    return Steps(amax, scaling, scaled, round_to_elements(scaled, form))
 
 
 def block_maxima(values: Array, format: BlockFormat) -> Array:
     """Return each block's largest magnitude, or NaN if it holds one. Blocks may be partial."""
     # Without its sign, a float orders as its bits do, and NaN comes after infinity.
     magnitudes = bits(values) & 0x7FFFFFFF
+    if format.scales_whole_rows:
+        return np.asarray(magnitudes.max(axis=1, keepdims=True, initial=0).view(FLOAT32))
     rows, k = values.shape
     maxima = np.maximum.reduceat(magnitudes, np.arange(0, k, format.block), axis=1)
     if format.block_rows > 1:
@@ -98,12 +122,18 @@ def block_maxima(values: Array, format: BlockFormat) -> Array:
 
 
 def choose_tensor_scale(matrices: Array, request: QuantizeRequest, given: object) -> TensorScale:
-    """Take the given tensor scale, or work one out from the blocks that are finite."""
-    if not request.format.has_tensor_scale:
-        return TensorScale(ONE, ONE)
+    """Take the given tensor scale, or work one out: for NVFP4, from the blocks that are finite."""
+    form, one = request.format, TensorScale(ONE, ONE)
     if given is not None:
         return given_tensor_scale(read_tensor_scale(given), request.tensor_scale_divides)
-    return tensor_scale_for(finite_maximum(matrices, request.format), request.recipe)
+    if form.has_tensor_scale:
+        return tensor_scale_for(finite_maximum(matrices, form), request.recipe)
+    if not form.per_tensor:
+        return one
+    amax = np.zeros(1, FLOAT32)
+    for batch, rows, _ in bands(matrices.shape, form):
+        amax = np.maximum(amax, block_maxima(matrices[batch, rows].astype(FLOAT32), form).max())
+    return one._replace(decode=choose_scaling(amax, form, request.recipe, one).scales[0])
 
 
 def finite_maximum(matrices: Array, format: BlockFormat) -> np.float32:
@@ -132,9 +162,9 @@ def as_matrices(x: Array, format: BlockFormat) -> Array:
 def bands(shape: tuple[int, ...], format: BlockFormat) -> Iterator[tuple[int, slice, slice]]:
     """Walk [batch, rows, K] in bands of whole blocks: the matrix, its rows, its scales' rows."""
     batches, rows, k = shape
-    if k == 0:
+    if k == 0 and not format.scales_whole_rows:
         return
-    step = cdiv(_BAND_VALUES, k * format.block_rows)
+    step = cdiv(_BAND_VALUES, max(k, 1) * format.block_rows)
     for batch in range(batches):
         for start in range(0, cdiv(rows, format.block_rows), step):
             stop = start + step

@@ -10,15 +10,26 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from tiletwin.reference.base.element_types import E4M3, E8M0, FLOAT32, Array, DType, bits
-from tiletwin.reference.scaling.formats import BlockFormat
+from tiletwin.reference.base.element_types import (
+    E4M3,
+    E8M0,
+    FLOAT32,
+    INT8,
+    UINT4,
+    Array,
+    DType,
+    bits,
+    narrow,
+)
+from tiletwin.reference.scaling.formats import INT4_MIDPOINT, BlockFormat
 
 ONE = np.float32(1)
 E2M1_MAX = np.float32(6)
 E4M3_MAX = np.float32(448)
 FLOAT32_MAX = np.finfo(np.float32).max
 FLOAT32_LEAST = np.finfo(np.float32).smallest_subnormal
-FP8_LEAST_AMAX = np.float32(1e-4)
+BLOCK_LEAST_AMAX = np.float32(1e-4)  # DeepSeek-V3's
+ROW_LEAST_AMAX = np.float32(1e-12)  # a whole row or tensor of gradients may lie far below that
 
 _FRACTION_BITS = 23
 _FRACTION_MASK = (1 << _FRACTION_BITS) - 1
@@ -37,6 +48,7 @@ class Scaling(NamedTuple):
     scales: Array
     factors: Array
     divides: bool
+    zero_points: Array | None = None  # int4, as codes
 
 
 def saturate(x: Array, dtype: DType) -> Array:
@@ -68,6 +80,14 @@ def saturate_by_table(x: Array, dtype: DType) -> Array:
 @cache
 def _saturated_halves(dtype: DType) -> Array:
     return bits(saturate((np.arange(1 << 16, dtype=np.uint32) << 16).view(FLOAT32), dtype))
+
+
+def round_to_elements(scaled: Array, format: BlockFormat) -> Array:
+    """Round to the nearest element, ties to even, and saturate. An integer for NaN is zero."""
+    if format.element not in (INT8, UINT4):
+        return saturate_by_table(scaled, format.element)
+    integers = np.rint(np.clip(np.nan_to_num(scaled), *format.element_range)).astype(INT8)
+    return np.asarray((integers + INT4_MIDPOINT).view(UINT4) if format.is_int4 else integers)
 
 
 def nan_code(dtype: DType) -> int:
@@ -102,11 +122,31 @@ def choose_scaling(amax: Array, format: BlockFormat, recipe: str, tensor: Tensor
     elif format.scale == E4M3:
         scaling = _nvfp4_scaling(amax, recipe, tensor)
     else:
-        scaling = _fp8_scaling(amax, recipe)
+        scaling = _float32_scaling(amax, format, recipe)
     spoiled = ~np.isfinite(amax)
     bits(scaling.scales)[spoiled] = nan_scale(format)
     scaling.factors[spoiled] = np.nan
     return scaling
+
+
+@np.errstate(all="ignore")
+def int4_scaling(above: Array, below: Array, recipe: str, dtype: DType) -> Scaling:
+    """Spread the 15 steps over each block's reach above and below zero, as compressed-tensors does.
+
+    The values are scaled by what is really stored, which has the type `dtype`.
+    """
+    amax = np.maximum(above, below)
+    if recipe == "symmetric":
+        wanted = amax / np.float32(7.5)
+    else:
+        wanted = np.minimum(above + below, FLOAT32_MAX) / np.float32(15)
+    scales = narrow(np.where(np.isfinite(amax), wanted, np.nan), dtype)
+    scales[bits(scales) == 0] = ml_dtypes.finfo(dtype).eps
+    factors = scales.astype(FLOAT32)
+    if recipe == "symmetric":
+        return Scaling(scales, factors, divides=True)
+    signed = np.rint(np.minimum(np.nan_to_num(below / factors - INT4_MIDPOINT), 7))
+    return Scaling(scales, factors, True, (signed + INT4_MIDPOINT).astype(np.uint8))
 
 
 def nan_scale(format: BlockFormat) -> int:
@@ -147,9 +187,10 @@ def _nvfp4_scaling(amax: Array, recipe: str, tensor: TensorScale) -> Scaling:
     return Scaling(scales, scales.astype(FLOAT32) / encode, True)
 
 
-def _fp8_scaling(amax: Array, recipe: str) -> Scaling:
-    """DeepSeek-V3's rule: the largest value becomes the largest element."""
-    scales = np.maximum(amax, FP8_LEAST_AMAX) / E4M3_MAX
+def _float32_scaling(amax: Array, format: BlockFormat, recipe: str) -> Scaling:
+    """The largest value becomes the largest element."""
+    least = ROW_LEAST_AMAX if format.scales_whole_rows else BLOCK_LEAST_AMAX
+    scales = np.maximum(amax, least) / np.float32(format.element_range[1])
     if recipe == "power_of_two":
         scales = np.ldexp(ONE, _exponent_field(scales, _FRACTION_MASK) - 127)
     return Scaling(scales, scales.copy(), divides=True)

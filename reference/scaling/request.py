@@ -3,9 +3,18 @@
 from dataclasses import dataclass
 
 from tiletwin.reference.base.arrays import AnyArray, dtype_of, library_of
-from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, FP8_TYPES, DType
+from tiletwin.reference.base.element_types import (
+    BFLOAT16,
+    E2M3,
+    E3M2,
+    FLOAT16,
+    FLOAT32,
+    DType,
+)
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.scaling.checks import check_tensor_scale
 from tiletwin.reference.scaling.formats import UINT8, BlockFormat, find_format
-from tiletwin.reference.scaling.quantized import Quantized, check_tensor_scale
+from tiletwin.reference.scaling.quantized import Quantized
 
 INPUT_TYPES = (FLOAT32, BFLOAT16, FLOAT16)
 
@@ -18,6 +27,7 @@ class QuantizeRequest:
     recipe: str
     shape: tuple[int, ...]
     data_dtype: DType
+    scale_dtype: DType
 
     @classmethod
     def of(
@@ -25,13 +35,23 @@ class QuantizeRequest:
     ) -> "QuantizeRequest":
         """Check the arguments of `quantize`, without touching any array's data."""
         found = find_format(format)
-        dtype_of(x, "x", INPUT_TYPES)
+        dtype = dtype_of(x, "x", INPUT_TYPES)
         found.check_axes(tuple(x.shape), "x")
-        check_tensor_scale(tensor_scale, found)
-        # Only numpy has the FP6 types, and a pair of FP4 elements is just a byte.
-        is_typed = found.element in FP8_TYPES or (found.per_byte == 1 and library_of(x) == "numpy")
-        data_dtype = found.element if is_typed else UINT8
-        return cls(found, found.find_recipe(recipe), tuple(x.shape), data_dtype)
+        if tensor_scale is not None and not (found.has_tensor_scale or found.per_tensor):
+            raise InvalidValueError(
+                f"tensor_scale is given, but {found.name} has none: only nvfp4 and fp8_tensor do. "
+                "Leave it out."
+            )
+        check_tensor_scale(tensor_scale)
+        # Only numpy has the FP6 types, and a pair of four-bit elements is just a byte.
+        lacks_type = found.element in (E2M3, E3M2) and library_of(x) != "numpy"
+        data_dtype = UINT8 if lacks_type or found.per_byte == 2 else found.element
+        scale_dtype = dtype if found.is_int4 else found.scale
+        return cls(found, found.find_recipe(recipe), tuple(x.shape), data_dtype, scale_dtype)
+
+    @property
+    def has_zero_points(self) -> bool:
+        return self.recipe == "asymmetric"
 
     @property
     def data_shape(self) -> tuple[int, ...]:
@@ -46,11 +66,18 @@ class QuantizeRequest:
         """compressed-tensors stores the reciprocal of what the others store."""
         return self.recipe == "compressed_tensors"
 
-    def result(self, data: AnyArray, scales: AnyArray, tensor_scale: object) -> Quantized:
+    def result(
+        self,
+        data: AnyArray,
+        scales: AnyArray,
+        tensor_scale: object,
+        zero_points: AnyArray | None = None,
+    ) -> Quantized:
         return Quantized(
             format=self.format.name,
             data=data,
             scales=scales,
+            zero_points=zero_points,
             shape=self.shape,
             tensor_scale=tensor_scale,
             tensor_scale_divides=self.tensor_scale_divides,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tiletwin.hw.lowering.widen import lower_widen
 from tiletwin.hw.program.launches import Program
 from tiletwin.reference.base.arrays import to_numpy
-from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, bits
+from tiletwin.reference.base.element_types import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT4, bits
 from tiletwin.reference.scaling.quantize import block_maxima, quantize
 from tiletwin.reference.scaling.quantized import (
     FORMATS,
@@ -86,8 +86,12 @@ def near_ties(name, recipe, shape):
     format, rng = FORMATS[name], np.random.default_rng(5)
     x = rng.normal(size=shape).astype(FLOAT32)
     q = quantize(x, name, recipe)
-    unit = replace(q, data=pack_codes(np.ones(shape, format.element))).dequantize()
-    values = all_values(format.element).astype(FLOAT32)
+    if format.element in (INT8, UINT4):
+        unit = spread_scales(q.scales, format, shape)
+        values = np.arange(format.element_range[0], format.element_range[1] + 1, dtype=FLOAT32)
+    else:
+        unit = replace(q, data=pack_codes(np.ones(shape, format.element))).dequantize()
+        values = all_values(format.element).astype(FLOAT32)
     ladder = np.unique(values[np.isfinite(values)])
     ties = rng.choice((ladder[:-1] + ladder[1:]) / 2, shape) * unit
     ties = (ties.view(np.int32) + rng.integers(-2, 3, shape, np.int32)).view(FLOAT32)

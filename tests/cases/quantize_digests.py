@@ -27,6 +27,7 @@ def recorded_input():
 
 def digest(q):
     parts = (raw(q.data), raw(q.scales), q.tensor_scale_value())
+    parts += () if q.zero_points is None else (q.zero_points,)
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
 
 

@@ -3,7 +3,6 @@
 import textwrap
 from collections.abc import Mapping
 
-import ml_dtypes
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm
@@ -26,19 +25,25 @@ def scale_blocks(q: Quantized) -> Picture:
         raise InvalidValueError(f"q has shape {q.shape}, but must be a matrix that is not empty.")
     format = q.block_format
     down, across = 16 if format.block_rows == 1 else 2, 4
-    elements = q.elements()[: down * format.block_rows, : across * format.block].astype(float)
+    block = format.block or q.shape[1]
+    elements = q.elements()[: down * format.block_rows, : across * block].astype(float)
     scales = q.block_scales()[:down, :across].astype(float)
 
     picture = canvas.new_picture(4)
     left, right = canvas.panels(picture, 1, 2, width_ratios=(3, 2))
     image = left.imshow(np.abs(elements), cmap="cividis", aspect="auto", interpolation="nearest")
-    image.set_clim(0, float(ml_dtypes.finfo(format.element).max))
+    image.set_clim(0, 15 if format.is_int4 else format.element_range[1])
     picture.colorbar(image, label="magnitude")
     rows, columns = elements.shape
-    left.vlines(np.arange(0, columns, format.block) - 0.5, -0.5, rows - 0.5, "white", linewidth=3)
-    left.hlines(np.arange(0, rows, format.block_rows) - 0.5, -0.5, columns - 0.5, "white")
+    left.vlines(np.arange(0, columns, block) - 0.5, -0.5, rows - 0.5, "white", linewidth=3)
+    left.hlines(
+        np.arange(0, rows, rows if format.per_tensor else format.block_rows) - 0.5,
+        -0.5,
+        columns - 0.5,
+        "white",
+    )
     canvas.whole_ticks(left)
-    title = f"{format.name}: elements, in blocks of {format.block_rows} × {format.block}"
+    title = f"{format.name}: elements, with a scale for each {format.block_name}"
     left.set(title=title, xlabel="k", ylabel="row")
 
     usable = scales[np.isfinite(scales) & (scales > 0)]

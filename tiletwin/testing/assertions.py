@@ -67,8 +67,9 @@ def _compare_quantized(actual: Quantized, expected: Quantized) -> list[str]:
 
     def parts(q: Quantized) -> dict[str, Array]:
         return {
-            "tensor_scale": np.asarray(q.tensor_scale_value()),
-            "scales": to_numpy(q.scales).view(q.block_format.scale),
+            "tensor_scale": q.tensor_scales().squeeze(),
+            "scales": to_numpy(q.scales).view(q.scale_type),
+            "zero points": np.zeros(0) if q.zero_points is None else to_numpy(q.zero_points),
             "elements": q.elements(),
             "data bytes": bits(to_numpy(q.data)),  # these hold the padding too
         }

@@ -6,9 +6,16 @@ import ml_dtypes
 import numpy as np
 
 from tiletwin.reference.arithmetic.table import ELEMENT_TYPES
-from tiletwin.reference.base.element_types import E8M0, FLOAT32, Array, DType, as_dtype
+from tiletwin.reference.base.element_types import (
+    E8M0,
+    INT8,
+    UINT4,
+    Array,
+    DType,
+    as_dtype,
+)
 from tiletwin.reference.base.errors import InvalidValueError
-from tiletwin.reference.scaling.formats import FORMATS, BlockFormat, find_format
+from tiletwin.reference.scaling.formats import FORMATS, find_format
 from tiletwin.reference.scaling.quantized import Quantized, pack_codes
 
 FAMILIES = (
@@ -59,13 +66,25 @@ def hostile_quantized(
     """Return a `Quantized` whose elements and scales are drawn directly, as no quantizer would."""
     block_format = find_format(format)
     block_format.check_axes(tuple(shape), "the tensor")
-    elements = hostile(shape, block_format.element, family, seed)
     rng = np.random.default_rng([seed, 1])
+    scales_shape, scale_type = block_format.scales_shape(shape), block_format.scale
+    zero_points = None
+    if block_format.is_int4:
+        elements = rng.integers(16, size=shape, dtype=np.uint8).view(UINT4)
+        scale_type = block_format.scale_types[rng.integers(3)]
+        if rng.integers(2):
+            zero_points = rng.integers(17, size=scales_shape, dtype=np.uint8)
+    elif block_format.element == INT8:
+        low, high = {"integers": (-3, 4), "positive": (124, 128)}.get(family, (-128, 128))
+        elements = rng.integers(low, high, shape, INT8)
+    else:
+        elements = hostile(shape, block_format.element, family, seed)
     scaled = block_format.has_tensor_scale and family != "integers"
     return Quantized(
         format=block_format.name,
         data=pack_codes(elements),
-        scales=_scales(rng, block_format.scales_shape(shape), block_format, family),
+        scales=_scales(rng, scales_shape, scale_type, family),
+        zero_points=zero_points,
         shape=shape,
         tensor_scale=rng.uniform(0.1, 10) if scaled else None,
         tensor_scale_divides=scaled and bool(rng.integers(2)),
@@ -110,13 +129,11 @@ def _finite_values(
     return rng.normal(size=shape)
 
 
-def _scales(
-    rng: np.random.Generator, shape: tuple[int, ...], format: BlockFormat, family: str
-) -> Array:
-    if family == "bits" and format.scale != FLOAT32:
-        codes = rng.integers(256 if format.scale == E8M0 else 128, size=shape, dtype=np.uint8)
-        return codes.view(format.scale)
-    limits = ml_dtypes.finfo(format.scale)
+def _scales(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType, family: str) -> Array:
+    if family == "bits" and dtype.itemsize == 1:
+        codes = rng.integers(256 if dtype == E8M0 else 128, size=shape, dtype=np.uint8)
+        return codes.view(dtype)
+    limits = ml_dtypes.finfo(dtype)
     low, high = {
         "integers": (-1, 1),
         "wide": (-12, 12),
@@ -127,8 +144,8 @@ def _scales(
     }.get(family, (-3, 3))
     lowest = limits.minexp - limits.nmant
     exponents = rng.integers(low, high + 1, shape).clip(lowest, limits.maxexp - 2)
-    is_power = family == "integers" or format.scale == E8M0
+    is_power = family == "integers" or dtype == E8M0
     scales = np.ldexp(1.0 if is_power else rng.uniform(1, 2, shape), exponents)
     if family == "special" and scales.size and rng.integers(2):
         scales.flat[rng.integers(scales.size)] = np.nan
-    return np.asarray(scales.astype(format.scale))
+    return np.asarray(scales.astype(dtype))

@@ -1,25 +1,30 @@
 // How each recipe turns a block's largest magnitude, `amax`, into a scale.
 //
-// This follows reference/scaling/recipes.py operation by operation. Constants: Element, RECIPE.
+// This follows reference/scaling/recipes.py operation by operation.
+// Constants: Element, Input, ScaleBits (an unsigned type of a scale's size), RECIPE,
+// WHOLE_ROWS, PER_TENSOR.
 #pragma once
+#include "floats.cuh"
 #include "minifloat.cuh"
 
 enum Recipe {
   FLOOR, ROUND_UP, EVEN, CEIL,                                // MX
   TORCHAO, MODELOPT, TRANSFORMER_ENGINE, COMPRESSED_TENSORS,  // NVFP4
-  FLOAT32, POWER_OF_TWO,                                      // FP8
+  FLOAT32, POWER_OF_TWO,                                      // FP8 and int8
+  SYMMETRIC, ASYMMETRIC,                                      // int4
 };
 
 constexpr bool IS_MX = RECIPE <= CEIL;
 constexpr bool IS_NVFP4 = TORCHAO <= RECIPE && RECIPE <= COMPRESSED_TENSORS;
-constexpr bool FACTOR_DIVIDES =
-    RECIPE == MODELOPT || RECIPE == COMPRESSED_TENSORS || RECIPE == FLOAT32;
-constexpr uint32_t NAN_SCALE = IS_MX ? 0xFF : IS_NVFP4 ? E4M3::NAN_CODE : FLOAT32_NAN;
+constexpr bool IS_INT4 = RECIPE >= SYMMETRIC;
+constexpr bool FACTOR_DIVIDES = RECIPE == MODELOPT || RECIPE == COMPRESSED_TENSORS ||
+                                RECIPE == FLOAT32 || IS_INT4 || PER_TENSOR;
+constexpr uint32_t NAN_SCALE = IS_MX ? 0xFF : (1u << (8 * sizeof(ScaleBits) - 1)) - 1;
 
 constexpr float FLOAT32_MAX = 0x1.fffffep127f;
 constexpr float FLOAT32_LEAST = 0x1p-149f;
 
-// NVFP4's scale of the whole tensor, both ways up. Inverting can move the last bit.
+// A scale of the whole tensor, both ways up. Inverting can move the last bit.
 struct TensorScale {
   float decode;
   float encode;
@@ -29,6 +34,7 @@ struct TensorScale {
 struct Scaling {
   uint32_t scale_bits;
   float factor;
+  float zero_point = 0;  // int4, counted from its midpoint
 };
 
 INLINE float inverse(float x) { return fminf(__frcp_rn(x), FLOAT32_MAX); }
@@ -52,16 +58,17 @@ INLINE int exponent_field(float magnitude, uint32_t carry) {
   return (__float_as_uint(magnitude) + carry) >> 23;
 }
 
+template <class F>
 INLINE Scaling mx_scaling(float amax) {
   int biased;
   if (RECIPE == ROUND_UP) {
-    constexpr float INVERSE_MAX = 1 / Element::MAX;
+    constexpr float INVERSE_MAX = 1 / F::MAX;
     const float quotient = __fmul_rn(amax, INVERSE_MAX);
     biased = quotient > 0x1p-127f ? exponent_field(quotient, FLOAT32_FRACTION) : 0;
   } else {
-    constexpr uint32_t HALF_AN_ULP = 1 << (Element::DROPPED_BITS - 1);
+    constexpr uint32_t HALF_AN_ULP = 1 << (F::DROPPED_BITS - 1);
     constexpr uint32_t CARRY = RECIPE == CEIL ? FLOAT32_FRACTION : RECIPE == EVEN ? HALF_AN_ULP : 0;
-    biased = max(exponent_field(amax, CARRY) - Element::MAX_EXPONENT, 0);
+    biased = max(exponent_field(amax, CARRY) - F::MAX_EXPONENT, 0);
   }
   return {uint32_t(biased), power_of_two(127 - biased)};
 }
@@ -91,17 +98,33 @@ INLINE Scaling nvfp4_scaling(float amax, TensorScale tensor) {
   return {code, __fdiv_rn(scale, tensor.encode)};
 }
 
-INLINE Scaling fp8_scaling(float amax) {
-  const float scale = __fdiv_rn(fmaxf(amax, 1e-4f), E4M3::MAX);
+INLINE Scaling float32_scaling(float amax) {
+  const float scale = __fdiv_rn(fmaxf(amax, WHOLE_ROWS ? 1e-12f : 1e-4f), Element::MAX);
   if (RECIPE == FLOAT32) return {__float_as_uint(scale), scale};
   // Multiplying by the inverse of a power of two is dividing by it, bit for bit.
   const int biased = exponent_field(scale, FLOAT32_FRACTION);
   return {uint32_t(biased) << 23, power_of_two(127 - biased)};
 }
 
-// `amax` is finite.
+// From how far a block reaches above and below zero. The scale is kept in the input's type.
+INLINE Scaling int4_scaling(float above, float below) {
+  constexpr float EPSILON =
+      is_same<Input, f32> ? 0x1p-23f : is_same<Input, f16> ? 0x1p-10f : 0x1p-7f;
+  const float wanted = RECIPE == SYMMETRIC
+      ? __fdiv_rn(fmaxf(above, below), 7.5f)
+      : __fdiv_rn(fminf(__fadd_rn(above, below), FLOAT32_MAX), 15);
+  float scale = to_float(round_to<Input>(wanted));
+  if (scale == 0) scale = EPSILON;
+  const uint32_t stored = bits_of(round_to<Input>(scale));
+  if (RECIPE == SYMMETRIC) return {stored, scale};
+  return {stored, scale, rintf(fminf(__fsub_rn(__fdiv_rn(below, scale), U4::ZERO_CODE), U4::MAX))};
+}
+
+// For every format but int4. `amax` is finite.
+template <class F = Element>
 INLINE Scaling choose_scaling(float amax, TensorScale tensor) {
-  if constexpr (IS_MX) return mx_scaling(amax);
+  if constexpr (IS_MX) return mx_scaling<F>(amax);
   else if constexpr (IS_NVFP4) return nvfp4_scaling(amax, tensor);
-  else return fp8_scaling(amax);
+  else if constexpr (PER_TENSOR) return {__float_as_uint(tensor.decode), tensor.decode};
+  else return float32_scaling(amax);
 }

@@ -95,14 +95,19 @@ struct Place {
   bool is_inside(int pass) const { return row(pass) < end_row; }
 };
 
+INLINE Run read_run(const Matrix& x, uint32_t row, uint32_t column) {
+  const char* first = x.first + row * x.row_stride + column * x.k_stride;
+  Run run;
+  if constexpr (LOADS_VECTORS) run.load(first);
+  else run.gather(first, x.k_stride, x.k - column);
+  return run;
+}
+
 // All the loads come first, so that they wait for memory together. Outside the matrix is zero.
 INLINE void read_runs(Run (&runs)[PASSES], const Matrix& x, const Place& place) {
 #pragma unroll
   for (int pass = 0; pass < PASSES; ++pass) {
-    if (!place.is_inside(pass)) continue;
-    const char* first = x.first + place.row(pass) * x.row_stride + place.column * x.k_stride;
-    if constexpr (LOADS_VECTORS) runs[pass].load(first);
-    else runs[pass].gather(first, x.k_stride, x.k - place.column);
+    if (place.is_inside(pass)) runs[pass] = read_run(x, place.row(pass), place.column);
   }
 }
 

@@ -87,7 +87,7 @@ def test_the_table_rounds_as_the_definition_does_for_every_high_half(dtype):
     assert (bits(saturate_by_table(x, dtype)) == bits(saturate(x, dtype))).all()
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [name for name in FORMATS if "int" not in name])
 def test_every_finite_element_survives_in_a_block_with_the_largest(name):
     elements = all_values(FORMATS[name].element)
     elements = elements[np.isfinite(elements.astype(FLOAT32))]
@@ -107,7 +107,8 @@ def test_a_partial_block_is_quantized_as_if_padded_with_zeros(x, case):
 
 @given(inputs(), st.sampled_from(RECIPES))
 def test_layout_and_input_type_do_not_change_the_bytes(x, case):
-    assert_same_bits(quantize(x, *case), quantize(np.ascontiguousarray(x, FLOAT32), *case))
+    dtype = x.dtype if FORMATS[case[0]].is_int4 else FLOAT32  # its scales have the input's type
+    assert_same_bits(quantize(x, *case), quantize(np.ascontiguousarray(x, dtype), *case))
 
 
 @pytest.mark.parametrize(("name", "recipe"), RECIPES)
@@ -147,7 +148,7 @@ def test_the_tensor_scale_is_one_for_zeros_and_otherwise_uses_all_of_e4m3(recipe
 @pytest.mark.parametrize(("name", "recipe"), RECIPES)
 def test_a_row_far_down_a_large_tensor_has_the_bytes_that_it_has_alone(name, recipe):
     x = hostile_values(1, (640, 300), FLOAT32)
-    scale = {"tensor_scale": 0.3} if name == "nvfp4" else {}
+    scale = {"tensor_scale": 0.3} if name in ("nvfp4", "fp8_tensor") else {}
     whole, tail = quantize(x, name, recipe, **scale), quantize(x[512:], name, recipe, **scale)
     assert (bits(whole.dequantize()[512:]) == bits(tail.dequantize())).all()
 
@@ -176,7 +177,7 @@ def test_bad_arguments_are_refused_with_the_choices(arguments, message):
         quantize(**{"x": np.ones(4, FLOAT32), "format": "nvfp4"} | arguments)
 
 
-@pytest.mark.parametrize(("name", "recipe"), RECIPES)
+@pytest.mark.parametrize(("name", "recipe"), [x for x in RECIPES if FORMATS[x[0]].block])
 def test_an_explanation_agrees_with_the_quantizer_on_the_last_partial_block(name, recipe):
     x = np.random.default_rng(2).normal(size=(2, 131, 259)).astype(FLOAT32)
     q, block = quantize(x, name, recipe), explain_block(x, name, recipe, block=(1, -1, -1))

@@ -34,12 +34,13 @@ def check(x, *arguments, gpu="h100", seed=0, **options):
 
 
 # Each case compiles a kernel, so the MX formats take turns at the recipes that they share.
-SAMPLED = [*RECIPES[0:20:5], *RECIPES[19:]]
+SAMPLED = [*RECIPES[0:20:5], *RECIPES[19:28]]
 
 
 @pytest.mark.parametrize(
     ("side", "name", "recipe"),
-    [(reference.quantize, *case) for case in RECIPES] + [(quantize, *case) for case in SAMPLED],
+    [(reference.quantize, *case) for case in RECIPES[:28]]
+    + [(quantize, *case) for case in SAMPLED],
 )
 def test_the_bytes_are_those_recorded_on_an_h100(side, name, recipe):
     recorded = json.loads(RECORDING.read_text())["digests"]
@@ -89,3 +90,26 @@ def test_batches_of_tall_blocks_long_rows_vectors_and_empty_tensors_agree(name, 
 def test_widening_gives_the_references_bits_for_every_code_and_scale(name):
     a100 = reference.find_gpu("a100")
     assert_widens_like_the_reference(name, lambda named, lower: binding.run(named, lower, a100, 0))
+
+
+@pytest.mark.parametrize(
+    ("name", "recipe", "dtype"),
+    [
+        ("fp8_tensor", "float32", BFLOAT16),
+        ("fp8_row", "power_of_two", FLOAT32),
+        ("int8_row", "float32", FLOAT32),
+        ("int4_1x32", "asymmetric", FLOAT32),
+        ("int4_1x128", "symmetric", "float16"),
+    ],
+)
+def test_the_formats_of_models_agree_on_ties_and_hostile_values(name, recipe, dtype):
+    ties = near_ties(name, recipe, (4, 600)).astype(dtype)
+    for x in (ties, hostile_values(0, (9, 600), np.dtype(dtype)), ties[:0], ties[:, :0]):
+        check(x, name, recipe, gpu="a100")
+
+
+@pytest.mark.parametrize("scale", [1e-44, 0.37, np.float32([3e38])])
+def test_a_given_scale_for_fp8_saturates_like_the_reference(scale):
+    x = np.float32([[np.nan, -np.inf, 1e-45, 3e38, -0.0, 1]])
+    for values in (x, x[:0]):
+        check(values, "fp8_tensor", tensor_scale=scale, gpu="a100")
