@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Iterable, Sequence
-from itertools import product
 
 import numpy as np
 
@@ -14,21 +13,22 @@ from tiletwin.reference.base.arguments import as_integer
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.gpus import Gpu, find_gpu
-from tiletwin.reference.base.progress import Progress
+from tiletwin.reference.base.progress import Progress, Tally
 from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.calls.run import Run
 from tiletwin.simulator.checks.argument_types import check_argument_types
-from tiletwin.simulator.checks.shadow import CTA_BITS
 from tiletwin.simulator.core.kernel import Kernel
 from tiletwin.simulator.core.shared_layout import SharedLayout
 from tiletwin.simulator.loader.arguments import Arguments
 from tiletwin.simulator.loader.breakpoints import with_breakpoint
 from tiletwin.simulator.loader.linker import load_kernel
 from tiletwin.simulator.machine.global_memory import Uninitialized
-from tiletwin.simulator.machine.scheduler import Machine
+from tiletwin.simulator.machine.scheduler import MAX_CHECKED_CTAS, Machine
+from tiletwin.simulator.machine.trace import Executed
+from tiletwin.simulator.replay.rounds import run_in_rounds, run_plainly
 
 MAX_STEPS = 1_000_000
-MAX_CTAS = 2**CTA_BITS
+MAX_CTAS = 2**24
 
 
 def launch(
@@ -49,6 +49,9 @@ def launch(
     stop_at: int | str | None = None,
     max_steps: int | None = MAX_STEPS,
     progress: Progress | None = None,
+    checks: bool = True,
+    replay: bool = True,
+    trace: list[Executed] | None = None,
 ) -> Run:
     """Run anyone's CUDA C++ or PTX with no GPU, and return what is wrong with it.
 
@@ -61,7 +64,10 @@ def launch(
     overlaps_previous: a programmatic dependent launch, which needs `griddepcontrol.wait`.
     stop_at: pause before a line, a "file:line" or each "barrier". See `Run.stop`.
     max_steps: the instructions that one CTA's warps may run, or None for no limit.
-    progress: called with the fraction that is done, as each cluster ends.
+    progress: called with the fraction that is done, as clusters end.
+    checks: with False, compute only the values, and report only what ends the run.
+    replay: with False, run every cluster on its own. That gives the same, slowly.
+    trace: a list that gains every step of every warp. Choose a cluster with `ctas`.
 
     >>> import numpy as np
     >>> source = '''extern "C" __global__ void reverse(int* x) {
@@ -93,21 +99,45 @@ def launch(
     runnable = loaded if stop_at is None else with_breakpoint(loaded, stop_at, source.name)
     layout = _shared_layout(loaded, gpu, geometry.shared_bytes, tuple(buffers))
     arguments = Arguments(loaded, args, blanks)
-    machine = Machine(
-        runnable,
-        gpu,
-        geometry,
-        layout,
-        arguments.allocations,
-        arguments.tensor_maps,
-        _clusters_to_run(geometry, ctas),
-        seed=int(seed),
-        overlaps_previous=overlaps_previous,
-        max_steps=max_steps,
-        progress=progress,
+    firsts = _clusters_to_run(geometry, ctas)
+    may_replay = replay and loaded.is_solitary and stop_at is None and trace is None
+    _check_cta_count(len(firsts), geometry, MAX_CTAS if may_replay else MAX_CHECKED_CTAS)
+    if callable(progress):
+        progress = _rising(progress)
+
+    def new_machine() -> Machine:
+        machine = Machine(
+            runnable,
+            gpu,
+            geometry,
+            layout,
+            arguments.allocations,
+            arguments.tensor_maps,
+            seed=int(seed),
+            overlaps_previous=overlaps_previous,
+            max_steps=max_steps,
+            tally=Tally(len(firsts), progress),
+            is_checked=checks,
+            trace=trace,
+        )
+        check_argument_types(loaded, args, machine.findings)
+        return machine
+
+    return Run(
+        run_in_rounds(new_machine, firsts) if may_replay else run_plainly(new_machine(), firsts)
     )
-    check_argument_types(loaded, args, machine.findings)
-    return Run(machine)
+
+
+def _rising(progress: Progress) -> Progress:
+    """A launch that replay has to start again stays at its fraction until it has caught up."""
+    highest = 0.0
+
+    def report(fraction: float) -> None:
+        nonlocal highest
+        highest = max(highest, fraction)
+        progress(highest)
+
+    return report
 
 
 def _check_directives(kernel: Kernel, geometry: Geometry) -> None:
@@ -150,13 +180,13 @@ def _shared_layout(
     return layout
 
 
-def _clusters_to_run(geometry: Geometry, ctas: Iterable[Dims] | None) -> list[Dim3]:
-    """The index of the first CTA of each cluster, in the order in which they start."""
+def _clusters_to_run(geometry: Geometry, ctas: Iterable[Dims] | None) -> Array:
+    """The index [cluster, axis] of the first CTA of each cluster, in the order of starting."""
     grid, shape = geometry.grid, geometry.cluster or (1, 1, 1)
     if ctas is None:
-        _check_cta_count(math.prod(grid))
-        axes = [range(0, size, step) for size, step in zip(grid, shape, strict=True)]
-        return [(x, y, z) for z, y, x in product(*reversed(axes))]
+        counts = [size // step for size, step in zip(grid, shape, strict=True)]
+        _check_cta_count(math.prod(counts), geometry, MAX_CTAS)
+        return np.indices(counts[::-1], np.int32).reshape(3, -1)[::-1].T * np.array(shape, np.int32)
     if not isinstance(ctas, Iterable):
         raise InvalidTypeError(f"ctas is {ctas!r}, but must be a list of CTA indices.")
     firsts: dict[Dim3, None] = {}
@@ -166,15 +196,16 @@ def _clusters_to_run(geometry: Geometry, ctas: Iterable[Dims] | None) -> list[Di
             raise InvalidValueError(f"ctas has {index}, which is outside the grid {grid}.")
         x, y, z = (i - i % step for i, step in zip(index, shape, strict=True))
         firsts[x, y, z] = None
-        _check_cta_count(len(firsts) * math.prod(shape))
+        _check_cta_count(len(firsts), geometry, MAX_CHECKED_CTAS)
     if not firsts:
         raise InvalidValueError("ctas is empty, so nothing would be checked. Name a CTA or more.")
-    return list(firsts)
+    return np.array(list(firsts), np.int32)
 
 
-def _check_cta_count(count: int) -> None:
-    if count > MAX_CTAS:
+def _check_cta_count(clusters: int, geometry: Geometry, limit: int) -> None:
+    count = clusters * math.prod(geometry.cluster or ())
+    if count > limit:
         raise InvalidValueError(
-            f"the launch has {count} CTAs, and the simulator runs at most {MAX_CTAS}. Choose some "
+            f"the launch has {count} CTAs, and the simulator runs at most {limit}. Choose some "
             "with ctas=, such as the first and the last."
         )

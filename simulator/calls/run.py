@@ -79,21 +79,30 @@ class Run:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self.stop: Stop | None = None
-        self._advance()
+        self._pause_or_end()
 
     def resume(self) -> "Run":
         """Go on to the next stop, or to the end."""
         if self.stop is None:
             raise InvalidValueError("the run has ended, so it cannot resume. Launch it again.")
-        self._advance()
+        self._machine.run()
+        self._pause_or_end()
         return self
 
-    def _advance(self) -> None:
+    def _pause_or_end(self) -> None:
         machine = self._machine
-        machine.run()
         self.stop = _stop_of(machine.paused) if machine.paused else None
         if self.stop is None:
             machine.state(BankTallies).report()
+            if not machine.failed:
+                machine.tally.finish()
+            if not machine.is_checked:
+                machine.findings.is_muted = False
+                where = machine.kernel.steps[machine.kernel.entry.start].where
+                message = (
+                    "this launch computed only values, so it may have faults that are not listed."
+                )
+                machine.findings.add("unchecked", "note", where, message, fix="Turn the checks on.")
 
     @property
     def findings(self) -> list[Finding]:
@@ -113,6 +122,11 @@ class Run:
     def steps(self) -> int:
         """The instructions that warps have run."""
         return self._machine.steps
+
+    @property
+    def followers(self) -> int:
+        """The clusters that followed another, and so took little time."""
+        return self._machine.followers
 
     @property
     def output(self) -> str:

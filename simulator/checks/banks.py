@@ -38,6 +38,13 @@ class BankTallies:
     def totals(self) -> dict[SourceLine, Wavefronts]:
         return {where: Wavefronts(t.count, t.ideal) for where, t in self.lines.items()}
 
+    def repeat(self, since: dict[SourceLine, Wavefronts], times: int) -> None:
+        """Count again, `times` over, all that has been added since `totals` returned `since`."""
+        for where, tally in self.lines.items():
+            before = since.get(where, Wavefronts(0, 0))
+            tally.count += (tally.count - before.count) * times
+            tally.ideal += (tally.ideal - before.ideal) * times
+
     def report(self) -> None:
         for where, tally in self.lines.items():
             if tally.count > tally.ideal:
@@ -54,6 +61,8 @@ def count_wavefronts(
     memory: MemoryView, offsets: Array, size: int, access: Access, *, store: bool
 ) -> None:
     assert access.lanes is not None
+    if not access.warp.machine.is_checked:
+        return
     size = min(size, CHUNK_BYTES)
     # Moving every address by whole lines changes nothing, so most accesses repeat an earlier one.
     pattern = (offsets - (int(offsets[0]) & -LINE_BYTES)).tobytes()

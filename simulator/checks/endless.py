@@ -4,6 +4,7 @@ Gather the registers that its exits depend on. If the loop only does arithmetic 
 of those instructions would write what its register already holds, then no exit will ever open.
 """
 
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.findings import SourceLine, Trap
 from tiletwin.simulator.core.kernel import Step
 from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
@@ -77,13 +78,13 @@ class _Loop:
         bits, before = lanes.bits, warp.registers.copy()
         for step, by_running in self.exits:
             assert step.guard is not None
-            true = lanes_where(before[step.guard]).bits
+            true = lanes_where(_own(before[step.guard])).bits
             bits &= true if by_running == step.guard_is_negated else ~true
         for step in self.updates:
             if not bits or step.run(warp, lanes) is not None:  # a breakpoint stands in its place
                 return 0
             for slot in step.results:
-                bits &= lanes_where(warp.registers[slot] == before[slot]).bits
+                bits &= lanes_where(_own(warp.registers[slot] == before[slot])).bits
                 warp.registers[slot] = before[slot]
         return bits
 
@@ -96,6 +97,11 @@ class _Loop:
             "Check its condition and its step. An unsigned counter is never below zero, and a flag "
             "that another thread sets must be read as volatile or atomic.",
         )
+
+
+def _own(predicate: Array) -> Array:
+    """A follower that is caught where its leader is not leaves when the leader's loop ends."""
+    return predicate if predicate.ndim == 1 else predicate[0]
 
 
 def _writers_behind(slots: list[int], body: list[Step]) -> list[Step]:

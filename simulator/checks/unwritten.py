@@ -57,7 +57,7 @@ def doubts_in(
         return None
     before, real = warp.registers.copy(), to_bytes()
     _take_other_values(warp, doubts)
-    mask = real ^ to_bytes()
+    mask = warp.agree(real ^ to_bytes(), 2)
     warp.registers[:] = before
     return next(iter(doubts.values())).origin._replace(mask=mask)
 
@@ -87,7 +87,7 @@ def run_both_ways(
         warp.registers[:] = before
     for slot, other, real in zip(results, *outcomes, strict=True):
         _forget(warp, slot, lanes)
-        if differing := lanes_where(other != real).bits & lanes.bits:
+        if differing := lanes_where(warp.agree((other != real) & lanes.mask)).bits & lanes.bits:
             if old := warp.doubts.get(slot):
                 other, differing = np.where(lanes.mask, other, old.other), differing | old.lanes
             warp.doubts[slot] = Doubt(other, differing, origin)

@@ -26,6 +26,8 @@ class Site:
     collective: bool = False  # the whole warp makes it together
     atomic_scope: Scope = 0  # within this scope it may race with other atomic accesses
     follows_values: bool = False  # it fills registers, so `unwritten` can see what they affect
+    is_batched: bool = False  # what it reads may have a row for each cluster of a batch
+    reduces: bool = False  # it updates memory, and returns nothing that is used
     advice: str = ""  # how to wait for it
 
 

@@ -116,6 +116,15 @@ class Findings:
 
     def __init__(self) -> None:
         self._merged: dict[Hashable, Finding] = {}
+        self.is_muted = False
+
+    def counts(self) -> dict[Hashable, int]:
+        return {key: finding.count for key, finding in self._merged.items()}
+
+    def repeat(self, since: dict[Hashable, int], times: int) -> None:
+        """Count again, `times` over, all that has been added since `counts` returned `since`."""
+        for key, finding in self._merged.items():
+            finding.count += (finding.count - since.get(key, 0)) * times
 
     def add(
         self,
@@ -127,6 +136,8 @@ class Findings:
         fix: str = "",
         related: Sequence[Related] = (),
     ) -> None:
+        if self.is_muted:
+            return
         key = kind, severity, where, frozenset(line for _, line in related), fix
         if key in self._merged:
             self._merged[key].count += 1

@@ -31,6 +31,7 @@ class Step:
     targets: tuple[int, ...] = ()  # where it may branch to
     operands: tuple[int, ...] | None = None  # all that it reads, if it is plain arithmetic
     stretch: "Stretch | None" = None  # the arithmetic that starts here, to be run in one go
+    is_batched: bool = False  # its registers may have a row for each cluster of a batch
     block_end: int = 0  # the first step after its basic block
     rank: int = -1  # its place in the order of `flow`, if it can be reached
 
@@ -68,6 +69,7 @@ class Kernel:
     dynamic_shared_name: str
     dynamic_shared_start: int
     uses_reserved_shared: bool
+    is_solitary: bool  # nothing in it is meant to hear from another cluster, or of the time
     global_variables: list[tuple[Variable, Array]]  # with their first bytes, in order of region
 
     def fresh_registers(self, warp: "WarpView") -> list[Array]:

@@ -28,8 +28,8 @@ class Lanes:
         self.first = (bits & -bits).bit_length() - 1
 
     def pick(self, values: Array) -> Array:
-        """Keep these lanes' entries of an array that has one for each of the 32."""
-        return values if self.count == WARP_THREADS else values[self.index]
+        """Keep these lanes' entries of an array whose last axis has one for each of the 32."""
+        return values if self.count == WARP_THREADS else values.take(self.index, axis=-1)
 
     def each(self) -> list["Lanes"]:
         """One set for each lane, for instructions that threads run one by one."""

@@ -32,6 +32,7 @@ class Stretch:
     """Neighbouring steps, with no guard, whose results depend on their operands alone."""
 
     def __init__(self, steps: Sequence["Step"], constants: Container[int]) -> None:
+        self.steps = steps
         self.length = len(steps)
         self.registers = frozenset(slot for step in steps for slot in step.registers)
         self._actions = [step.run for step in steps]
@@ -60,7 +61,11 @@ class Stretch:
         written = self._new if is_whole else self._results
         key = b"" if is_whole else lanes.mask.tobytes()
         for slot in self._inputs if is_whole else self._inputs + written:
-            key += registers[slot].tobytes()
+            if (value := registers[slot]).ndim > 1:  # a batch's rows are seldom met again
+                for action in self._actions:
+                    action(warp, lanes)
+                return
+            key += value.tobytes()
         known = memo.results.get(key)
         if known is None:
             for action in self._actions:

@@ -42,6 +42,7 @@ class MachineView(Stateful):
     memos: Mapping[Stretch, Memo]
     overlaps_previous: bool
     changes: int
+    is_checked: bool
 
     @property
     def warps(self) -> Iterator["WarpView"]:
@@ -94,6 +95,13 @@ class WarpView(Stateful):
     def step_of(self, path: Path) -> Step:
         """The instruction that a path is running, is blocked in, or is gathering for."""
         return self.machine.kernel.steps[path.pc if path.gathering else path.pc - 1]
+
+    def agree(self, values: Array, ndim: int = 1) -> Array:
+        """This warp's own part of an array of `ndim` axes, or of one more if it has followers.
+
+        Whatever decides from a value must take it from here: see `machine.batch`.
+        """
+        raise NotImplementedError
 
     def wake(self, path: Path) -> None:
         """Let a path that sleeps look again."""

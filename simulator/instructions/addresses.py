@@ -19,7 +19,7 @@ from tiletwin.simulator.machine.warp import Action, Warp
 _RANK_MASK = 0xFF << RANK_SHIFT
 
 
-@instruction("cvta")
+@instruction("cvta", batched=True)
 def convert_address(d: Decoder) -> Action:
     to_space, window, type = d.take("to"), WINDOWS[d.take_space()], d.require("u32", "u64")
     result_operand, address_operand = d.operands(2)
@@ -60,7 +60,7 @@ def rank_of_address(d: Decoder) -> Action:
     )
 
 
-@instruction("isspacep")
+@instruction("isspacep", batched=True)
 def is_in_space(d: Decoder) -> Action:
     whole_cluster = "shared::cluster" in d.modifiers
     space = d.take_space()

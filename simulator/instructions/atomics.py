@@ -1,12 +1,9 @@
 """atom and red. Lanes that name the same address take turns."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 
-from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator import alu
+from tiletwin.simulator.core.clocks import GPU
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.waits import Waits
@@ -23,43 +20,20 @@ from tiletwin.simulator.instructions.loads import (
     kept_in_variable,
     set_from_bytes,
     take_vector,
+    with_pieces,
 )
+from tiletwin.simulator.instructions.updates import Update
 from tiletwin.simulator.machine.addressing import split
+from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.global_memory import Allocation
-from tiletwin.simulator.machine.memory import LocalMemory, Memory
-from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
-
-Combine: TypeAlias = Callable[..., Array]  # (old value, operands...) -> new value, on raw bits
+from tiletwin.simulator.machine.memory import LocalMemory
+from tiletwin.simulator.machine.warp import Action, Warp
 
 OPERATIONS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
 FLOAT_ORDER = "the sum depends on the order in which the threads arrive"
 
 
-def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
-    return np.where(old == expected, new, old)
-
-
-_SPECIAL: dict[str, Combine] = {
-    "exch": lambda old, new: new,
-    "cas": _compare_and_swap,
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-}
-
-
-def combiner(operation: str, type: str, *, in_global: bool) -> Combine:
-    """What an atomic does to a value. KeyError if it does not exist for this type."""
-    if operation in _SPECIAL:
-        return _SPECIAL[operation]
-    if operation in ("and", "or", "xor"):
-        type = "b" + type[1:]
-    elif operation == "add" and "f" in type:
-        # Global memory adds float32 in the L2 cache, which flushes subnormals to zero.
-        operation = "add.rn.ftz" if type == "f32" and in_global else "add.rn"
-    return alu.lanewise(f"{operation}.{type}")
-
-
-@instruction("atom", "red")
+@instruction("atom", "red", batched=True)
 def atomic(d: Decoder) -> Action:
     ordering, space = Ordering.take(d, "relaxed"), d.take_space()
     operation, count, type = d.require(*OPERATIONS), take_vector(d), d.take_type()
@@ -70,11 +44,14 @@ def atomic(d: Decoder) -> Action:
     pointer = d.pointer(operands[returns], space)
     sources = [d.source_list(d.items(x, count), type) for x in operands[returns + 1 :][:arity]]
     try:
-        combine = {flag: combiner(operation, type, in_global=flag) for flag in (False, True)}
+        updates = {flag: Update(operation, type, in_global=flag) for flag in (False, True)}
     except KeyError:
         raise d.error(f"cannot {operation} values of type .{type}.") from None
     size = count * alu.storage(type).itemsize
-    site = d.site("atomic", atomic_scope=ordering.scope)
+    is_used = returns and not d.linker.read_registers.isdisjoint(d.items(operands[0]))
+    reduces = not is_used and ordering.scope == GPU and arity == 1
+    d.is_solitary = reduces or space == "shared"
+    site = d.site("atomic", atomic_scope=ordering.scope, reduces=reduces)
     may_spin = returns and operation in ("cas", "exch", "add", "or")
 
     def run(warp: Warp, lanes: Lanes) -> Waits | None:
@@ -84,14 +61,16 @@ def atomic(d: Decoder) -> Action:
         for memory, pieces, offsets, part in split(space, addresses, size, access):
             if isinstance(memory, LocalMemory):
                 raise Trap("out-of-bounds", "an atomic cannot act on local memory.")
-            function = combine[isinstance(memory, Allocation)]
-            own = [value[pieces] for value in values]
-            old[pieces] = _update(memory, offsets, part, function, type, own)
+            update = updates[isinstance(memory, Allocation)]
+            own = [value[..., pieces, :] for value in values]
+            found = update.run(memory, offsets, own, part)
+            old, offsets = with_pieces(old, pieces, found), leading(offsets)
             if returns:
                 take_over(memory, offsets, part, ordering)
             hand_over(memory, offsets, part, ordering, replaces=False)
-            if may_spin and np.array_equal(memory.peek(offsets, size), old[pieces]):
-                sleep = sleep_if_spinning(memory, offsets, old[pieces], part)
+            found = leading(found, 2)
+            if may_spin and np.array_equal(leading(memory.peek(offsets, size), 2), found):
+                sleep = sleep_if_spinning(memory, offsets, found, part)
         if returns:
             set_from_bytes(warp, results, lanes, type, old)
         return sleep
@@ -99,30 +78,3 @@ def atomic(d: Decoder) -> Action:
     action = kept_in_variable(d, operands[returns], pointer, size, "atomic", run)
     is_float_sum = operation == "add" and "f" in type
     return noting_open_bits(d, FLOAT_ORDER, action) if is_float_sum else action
-
-
-def _update(
-    memory: Memory,
-    offsets: Array,
-    access: WarpAccess,
-    combine: Combine,
-    type: str,
-    values: list[Array],
-) -> Array:
-    """Apply each lane's operation in turn, and return the bytes that each one found."""
-    before = memory.read(offsets, values[0].shape[1], access)
-    dtype = alu.storage(type)
-    found, operands = before.view(dtype).copy(), [value.view(dtype) for value in values]
-    places = offsets.tolist()
-    if len(set(places)) == len(places):
-        after = combine(found.ravel(), *(x.ravel() for x in operands)).reshape(found.shape)
-    else:
-        current: dict[int, Array] = {}
-        for piece, place in enumerate(places):
-            found[piece] = current.get(place, found[piece])
-            current[place] = combine(found[piece], *(x[piece] for x in operands))
-        after = np.array([current[place] for place in places])
-    after = np.ascontiguousarray(after, dtype).view(np.uint8)
-    memory.write(offsets, after, access)
-    access.warp.machine.changes += not np.array_equal(after, before)
-    return found.view(np.uint8)

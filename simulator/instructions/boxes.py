@@ -9,14 +9,14 @@ from tiletwin.hw.program.tensor_map import TENSOR_MAP_BYTES
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle, swizzle_period
-from tiletwin.simulator.core.accesses import Access, Site
+from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.machine.addressing import find_allocation
 from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.memory import GARBAGE
 from tiletwin.simulator.machine.shared_memory import Tile
 from tiletwin.simulator.machine.tensor_map import TmaMap
-from tiletwin.simulator.machine.warp import Warp
+from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 _MAP_ALIGNMENT = 64
 
@@ -80,7 +80,7 @@ class Box:
         row_bytes = self.map.inner_bytes(self.map.box[0]) * CHUNK_BYTES // self.map.piece_bytes
         return Tile(start, len(self.offsets) * CHUNK_BYTES, row_bytes, width, self.name, site)
 
-    def read(self, access: Access) -> Array:
+    def read(self, access: WarpAccess) -> Array:
         """The pieces [piece, 16], with zeros for whatever is outside the tensor."""
         size = self.map.piece_bytes
         if self.inside is None and size == CHUNK_BYTES:
@@ -97,7 +97,7 @@ class Box:
             data[piece[:, None], byte[:, None] + np.arange(itemsize)] = elements
         return data
 
-    def write(self, data: Array, access: Access) -> None:
+    def write(self, data: Array, access: WarpAccess) -> None:
         size = self.map.piece_bytes
         if self.inside is None:
             self.allocation.write(self.offsets, data[:, :size], access)
@@ -123,7 +123,7 @@ class Box:
         piece, element = np.nonzero(starts < inside[cut, None])
         return cut[piece], starts[element]
 
-    def _report_overrun(self, access: Access) -> None:
+    def _report_overrun(self, access: WarpAccess) -> None:
         columns, per_piece = self.map.sizes[0], CHUNK_BYTES // self.map.itemsize
         last = columns // per_piece * per_piece + per_piece - 1
         access.warp.machine.findings.add(

@@ -14,21 +14,22 @@ import numpy as np
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.alu import storage
-from tiletwin.simulator.core.accesses import Access, Site
+from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import GPU, Clock
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
-from tiletwin.simulator.instructions.atomics import FLOAT_ORDER, OPERATIONS, combiner
+from tiletwin.simulator.instructions.atomics import FLOAT_ORDER, OPERATIONS
 from tiletwin.simulator.instructions.boxes import Box, span_offsets, tile_offsets
 from tiletwin.simulator.instructions.cp_async import pending_limit
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.mbarriers import barrier_place
+from tiletwin.simulator.instructions.updates import combiner
 from tiletwin.simulator.machine.addressing import find_memory, find_shared
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.mbarrier import find_barrier
 from tiletwin.simulator.machine.memory import Memory
 from tiletwin.simulator.machine.scheduler import AsyncOperation
-from tiletwin.simulator.machine.warp import Action, Warp
+from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
 from tiletwin.simulator.ptx.syntax import Address, Operand
 
 _LOAD_ADVICE = (
@@ -57,10 +58,10 @@ class _Span:
     def size(self) -> int:
         return len(self.offsets) * CHUNK_BYTES
 
-    def read(self, access: Access) -> Array:
+    def read(self, access: WarpAccess) -> Array:
         return self.memory.read(self.offsets, CHUNK_BYTES, access)
 
-    def write(self, data: Array, access: Access) -> None:
+    def write(self, data: Array, access: WarpAccess) -> None:
         self.memory.write(self.offsets, data, access)
 
 
@@ -264,7 +265,7 @@ def _store(d: Decoder) -> Action:
     return run
 
 
-def _reduce(operation: str, type: str, old: Array, data: Array, access: Access) -> Array:
+def _reduce(operation: str, type: str, old: Array, data: Array, access: WarpAccess) -> Array:
     try:
         combine = combiner(operation, type, in_global=True)
     except KeyError:

@@ -17,6 +17,7 @@ from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
 from tiletwin.simulator.core.paths import Frame
 from tiletwin.simulator.core.waits import Obstacle, Signal, Wait, Waits
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
+from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Label, Operand, Symbol, Variable
@@ -110,15 +111,16 @@ class _Place:
 
     def get(self, warp: Warp, base: int) -> Array:
         if self.offset is None:
-            return warp.registers[self.slot].copy().view(np.uint8).reshape(WARP_THREADS, -1)
-        return warp.local.data[:, base + self.offset :][:, : self.size].copy()
+            return warp.registers[self.slot].copy()[..., None].view(np.uint8)
+        return warp.local.data[..., base + self.offset :][..., : self.size].copy()
 
     def put(self, warp: Warp, lanes: Lanes, base: int, data: Array) -> None:
         if self.offset is None:
-            warp.write(self.slot, data.view(warp.registers[self.slot].dtype)[:, 0], lanes)
+            warp.write(self.slot, data.view(warp.registers[self.slot].dtype)[..., 0], lanes)
         else:
             index = lanes.index, slice(base + self.offset, base + self.offset + self.size)
-            warp.local.data[index], warp.local.doubted[index] = data[lanes.index], 0
+            warp.local.poke(index, data[..., lanes.index, :])
+            warp.local.doubted[index] = 0
 
 
 def _caller_place(d: Decoder, operand: Operand, formal: Variable | None) -> _Place:
@@ -139,7 +141,7 @@ def _callee_places(d: Decoder, callee: Routine, variables: list[Variable]) -> li
     ]
 
 
-@instruction("call")
+@instruction("call", batched=True)
 def call(d: Decoder) -> Action:
     d.take("uni")
     result_list, target, argument_list, *_ = d.operands(3, 4)
@@ -167,7 +169,7 @@ def call(d: Decoder) -> Action:
 
     def run(warp: Warp, lanes: Lanes) -> None:
         return_pc = warp.path.pc
-        for number, callers in lanes_by_value(warp.registers[address], lanes):
+        for number, callers in lanes_by_value(warp.uniform(address), lanes):
             if number not in entries:
                 raise Trap("trap", f"{warp} calls {number:#x}, which is no function of this type.")
             entries[number](warp, callers, return_pc)
@@ -185,7 +187,9 @@ def _call_builtin(
     def run(warp: Warp, lanes: Lanes) -> None:
         base = _frame_base(warp)
         warp.local.reserve(base + caller.frame_bytes)
-        value = builtin(warp, lanes, [place.get(warp, base) for place in arguments])
+        if (batch := warp.machine.batch) is not None:
+            batch.dismiss()  # each cluster prints for itself
+        value = builtin(warp, lanes, [leading(place.get(warp, base), 2) for place in arguments])
         if value is not None and results:
             results[0].put(warp, lanes, base, value)
 

@@ -45,6 +45,7 @@ from tiletwin.simulator.ptx.syntax import (
 Handler: TypeAlias = Callable[["Decoder"], Action]
 
 HANDLERS: dict[str, Handler] = {}  # by the start of an instruction's name, such as "cp.async.bulk"
+BATCHED: set[str] = set()
 
 _SPACES = {
     **{space: space for space in ("global", "local", "const")},
@@ -53,11 +54,16 @@ _SPACES = {
 }
 
 
-def instruction(*names: str) -> Callable[[Handler], Handler]:
-    """Register a handler. The longest name that starts an instruction's own name wins."""
+def instruction(*names: str, batched: bool = False) -> Callable[[Handler], Handler]:
+    """Register a handler. The longest name that starts an instruction's own name wins.
+
+    A `batched` one takes registers and bytes that may have a leading axis, for the followers of its
+    cluster. Any other sees none: followers whose values differ leave. See `machine.batch`.
+    """
 
     def register(handler: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(names, handler))
+        BATCHED.update(names if batched else ())
         return handler
 
     return register
@@ -88,6 +94,7 @@ class Linkage(Protocol):
     routines: dict[str, Routine]
     fusable: set[int]
     guesses: set[int]
+    read_registers: set[Register]
 
     def slot(self, d: "Decoder", operand: Operand, type: str) -> int: ...
 
@@ -116,6 +123,8 @@ class Decoder:
         self.where = where
         self.name = name
         self.modifiers = list(instruction.modifiers[name.count(".") :])  # those not yet taken
+        self.is_batched = name in BATCHED
+        self.is_solitary = True  # see `Kernel.is_solitary`
         self.sources: list[int] = []
         self.results: list[int] = []
         self.arithmetic_on: tuple[int, ...] | None = None  # see `Step.operands`
@@ -222,7 +231,7 @@ class Decoder:
         return Pointer(slot, operand.offset + window, -1)
 
     def site(self, name: str, **traits: Any) -> Site:
-        return Site(self.where, name, **traits)
+        return Site(self.where, name, is_batched=self.is_batched, **traits)
 
     def whole_warp(self) -> None:
         """Make diverged lanes gather here first, as `.aligned` instructions need."""
@@ -231,9 +240,7 @@ class Decoder:
     def member_mask(self, operand: Operand) -> int:
         """Make the lanes that a mask names gather here first, as `.sync` instructions need."""
         slot = self.source(operand, "b32")
-        self.members = lambda warp, lanes: int(
-            np.bitwise_or.reduce(lanes.pick(warp.registers[slot]))
-        )
+        self.members = lambda warp, lanes: int(np.bitwise_or.reduce(lanes.pick(warp.uniform(slot))))
         return slot
 
     def _check_width(self, register: Register, type: str, or_wider: bool) -> None:

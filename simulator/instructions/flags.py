@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.checks.endless import only_its_value_ends_the_loop
 from tiletwin.simulator.core.accesses import Site
@@ -9,6 +11,7 @@ from tiletwin.simulator.core.clocks import CTA, GPU, NOTHING, RELAXED, Clock, Sc
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
 from tiletwin.simulator.core.waits import Obstacle, Wait, Waits
 from tiletwin.simulator.instructions.decoder import Decoder
+from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.memory import Memory
 from tiletwin.simulator.machine.warp import Warp, WarpAccess
@@ -106,7 +109,9 @@ def sleep_if_spinning(
             memory.changed, flag, explain, is_poll=not is_stuck, on_other_clusters=is_global
         )
         yield wait
-        while is_stuck and memory.peek(offsets, values.shape[1]).tobytes() == values.tobytes():
+        while is_stuck and np.array_equal(
+            leading(memory.peek(offsets, values.shape[1]), 2), values
+        ):
             yield wait
 
     return sleep()

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator import alu
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.machine.warp import Action, Warp
 
 
-@instruction(*alu.OPCODES)
+@instruction(*alu.OPCODES, batched=True)
 def lanewise(d: Decoder) -> Action:
     operation = alu.decode(d.instruction)
     d.modifiers.clear()
@@ -39,13 +40,30 @@ def noting_open_bits(d: Decoder, reason: str, run: Action) -> Action:
     return note_then_run
 
 
+def on_rows(function: Callable[..., Any], *operands: Array) -> Any:
+    """Call a function of the ALU, which takes flat arrays, on operands of which some have rows."""
+    if isinstance(function, np.ufunc):
+        return function(*operands)
+    shape = max((x.shape for x in operands), key=len)
+    values = function(
+        *[(x if x.shape == shape else x[None].repeat(shape[0], axis=0)).ravel() for x in operands]
+    )
+    if isinstance(values, np.ndarray):
+        return values.reshape(shape)
+    return [value.reshape(shape) for value in values]
+
+
 def _common(function: Callable[..., Any], result: int, sources: list[int]) -> Action:
     """The same as `_general`, spelled out for one or two sources: it is twice as fast."""
     a, b, unary = sources[0], sources[-1], len(sources) == 1
 
     def run(warp: Warp, lanes: Lanes) -> None:
         registers = warp.registers
-        value = function(registers[a]) if unary else function(registers[a], registers[b])
+        x, y = registers[a], registers[b]
+        if x.ndim == y.ndim == 1:
+            value = function(x) if unary else function(x, y)
+        else:
+            value = on_rows(function, x) if unary else on_rows(function, x, y)
         if lanes.bits != warp.live:
             value = np.where(lanes.mask, value, registers[result])
         registers[result] = value
@@ -56,7 +74,13 @@ def _common(function: Callable[..., Any], result: int, sources: list[int]) -> Ac
 def _general(function: Callable[..., Any], results: list[int], sources: list[int]) -> Action:
     def run(warp: Warp, lanes: Lanes) -> None:
         registers = warp.registers
-        values = function(*[registers[slot] for slot in sources])
+        operands = [registers[slot] for slot in sources]
+        for operand in operands:
+            if operand.ndim > 1:
+                values = on_rows(function, *operands)
+                break
+        else:
+            values = function(*operands)
         if len(results) == 1:
             warp.write(results[0], values, lanes)
         else:

@@ -24,6 +24,7 @@ from tiletwin.simulator.instructions.flags import (
     take_over,
 )
 from tiletwin.simulator.machine.addressing import local_index, split
+from tiletwin.simulator.machine.batch import leading, stacked
 from tiletwin.simulator.machine.memory import LocalMemory, Memory
 from tiletwin.simulator.machine.scheduler import Machine
 from tiletwin.simulator.machine.shared_memory import SharedMemory
@@ -39,20 +40,32 @@ def take_vector(d: Decoder) -> int:
 
 
 def bytes_of(warp: Warp, slots: Sequence[int], lanes: Lanes, type: str) -> Array:
-    """Lay some registers side by side, as the bytes [lane, size] that a store would write."""
-    values = np.array([warp.registers[slot] for slot in slots]).astype(storage(type), copy=False)
-    return np.ascontiguousarray(lanes.pick(values.T)).view(np.uint8)
+    """Lay some registers side by side, as the bytes [..., lane, size] that a store would write."""
+    dtype = storage(type)
+    values = [lanes.pick(warp.registers[slot]).astype(dtype, copy=False) for slot in slots]
+    columns = values[0][..., None] if len(values) == 1 else stacked(values).swapaxes(-1, -2)
+    return np.ascontiguousarray(columns).view(np.uint8)
 
 
 def set_from_bytes(warp: Warp, slots: Sequence[int], lanes: Lanes, type: str, data: Array) -> None:
-    """Deal the bytes [lane, size] out to registers, which may be wider than `type`."""
-    values = np.ascontiguousarray(data.view(storage(type)).T)
-    for slot, value in zip(slots, values, strict=True):
-        register_type = warp.registers[slot].dtype
+    """Deal the bytes [..., lane, size] out to registers, which may be wider than `type`."""
+    columns = data.view(storage(type))
+    for index, slot in enumerate(slots):
+        value, register_type = np.ascontiguousarray(columns[..., index]), warp.registers[slot].dtype
         if register_type != value.dtype:
             signed = value.view(f"i{value.itemsize}") if type[0] == "s" else value
             value = signed.astype(register_type)
         warp.write_packed(slot, value, lanes)
+
+
+def with_pieces(data: Array, pieces: Array | slice, part: Array) -> Array:
+    """Fill in some pieces of the bytes [..., piece, size], and return the whole."""
+    if isinstance(pieces, slice):
+        return part
+    if part.ndim > data.ndim:
+        data = data[None].repeat(len(part), axis=0)
+    data[..., pieces, :] = part
+    return data
 
 
 def load(space: str, addresses: Array, size: int, access: WarpAccess) -> Array:
@@ -63,21 +76,23 @@ def load(space: str, addresses: Array, size: int, access: WarpAccess) -> Array:
 def _load(
     space: str, addresses: Array, size: int, access: WarpAccess, ordering: Ordering
 ) -> tuple[Array, Waits | None]:
-    data, sleep = np.empty((len(addresses), size), np.uint8), None
+    shape = addresses.shape[-1], size
+    data, sleep = np.empty(shape, np.uint8), None
     for memory, pieces, offsets, part in split(space, addresses, size, access):
         if isinstance(memory, LocalMemory):
-            data[pieces] = memory.read(local_index(part, offsets, size), part)
+            found = memory.read(local_index(part, offsets, size), part)
         else:
-            data[pieces] = memory.read(offsets, size, part)
+            found = memory.read(offsets, size, part)
+        data = with_pieces(data, pieces, found)
         if part.unwritten is not None and part is not access:
-            mask = access.unwritten.mask if access.unwritten else np.zeros_like(data)
+            mask = access.unwritten.mask if access.unwritten else np.zeros(shape, np.uint8)
             mask[pieces] = part.unwritten.mask
             access.unwritten = part.unwritten._replace(mask=mask)
         if isinstance(memory, SharedMemory):
             count_wavefronts(memory, offsets, size, part, store=False)
         if ordering.scope and isinstance(memory, Memory):
-            take_over(memory, offsets, part, ordering)
-            sleep = sleep_if_spinning(memory, offsets, data[pieces], part)
+            take_over(memory, leading(offsets), part, ordering)
+            sleep = sleep_if_spinning(memory, leading(offsets), leading(found, 2), part)
     return data, sleep
 
 
@@ -95,24 +110,33 @@ def store(
     space: str, addresses: Array, data: Array, access: WarpAccess, ordering: Ordering = _WEAK
 ) -> None:
     """Write a piece for each lane."""
-    size = data.shape[1]
+    size = data.shape[-1]
     for memory, pieces, offsets, part in split(space, addresses, size, access):
+        stored = data[..., pieces, :]
         if isinstance(memory, LocalMemory):
-            memory.write(local_index(part, offsets, size), data[pieces], part)
+            memory.write(local_index(part, offsets, size), stored, part)
             continue
-        memory.write(offsets, data[pieces], part)
+        memory.write(offsets, stored, part)
         access.warp.machine.changes += 1
         if isinstance(memory, SharedMemory):
             count_wavefronts(memory, offsets, size, part, store=True)
         if ordering.scope:
-            hand_over(memory, offsets, part, ordering, replaces=True)
-        elif memory.peek(offsets, size).tobytes() != data[pieces].tobytes():
-            _report_collision(memory, offsets, data[pieces], part)
+            hand_over(memory, leading(offsets), part, ordering, replaces=True)
+        elif access.warp.machine.is_checked:
+            _report_collision(memory, leading(offsets), stored, part)
 
 
 def _report_collision(memory: Memory, offsets: Array, data: Array, access: WarpAccess) -> None:
-    loser = int((memory.peek(offsets, data.shape[1]) != data).any(axis=1).argmax())
-    winner = int(np.flatnonzero(offsets == offsets[loser])[-1])
+    places = offsets.tolist()
+    if len(set(places)) == len(places):
+        return
+    last = {place: piece for piece, place in enumerate(places)}
+    winners = [last[place] for place in places]
+    lost = (data[..., winners, :] != data).any(axis=-1)
+    if not access.warp.agree(lost.any(axis=-1), 0):
+        return
+    loser = int(leading(lost).argmax())
+    winner = winners[loser]
     access.warp.machine.findings.add(
         "race",
         "error",
@@ -146,7 +170,7 @@ def kept_in_variable(
         return run
 
     def check_then_run(warp: Warp, lanes: Lanes) -> Waits | None:
-        check_within(variable, pointer.addresses(warp, lanes), size, name, warp, lanes)
+        check_within(variable, warp.agree(pointer.addresses(warp, lanes)), size, name, warp, lanes)
         return run(warp, lanes)
 
     return check_then_run
@@ -159,7 +183,7 @@ class _ParameterLoads:
         self.values: dict[Action, list[Array]] = {}
 
 
-@instruction("ld", "ldu")
+@instruction("ld", "ldu", batched=True)
 def ld(d: Decoder) -> Action:
     destination, address, *_policy = d.operands(2, 3)
     ordering = Ordering.take(d, "weak")
@@ -169,6 +193,7 @@ def ld(d: Decoder) -> Action:
     size = count * storage(type).itemsize
     # NVIDIA's own compare-and-swap loops begin with a plain load. If it is stale, they go round.
     scope = ordering.scope or (GPU if id(d.instruction) in d.linker.guesses else 0)
+    d.is_solitary = not (ordering.scope and space in ("global", "generic"))
     site = d.site("load", atomic_scope=scope, follows_values=True)
 
     def run(warp: Warp, lanes: Lanes) -> Waits | None:
@@ -194,7 +219,7 @@ def ld(d: Decoder) -> Action:
     return run_once if is_constant else kept_in_variable(d, address, pointer, size, "load", run)
 
 
-@instruction("st")
+@instruction("st", batched=True)
 def st(d: Decoder) -> Action:
     address, values, *_policy = d.operands(2, 3)
     ordering = Ordering.take(d, "weak")
@@ -222,7 +247,7 @@ def require_whole_warp(warp: Warp, lanes: Lanes, name: str) -> None:
         )
 
 
-@instruction("ldmatrix", "stmatrix")
+@instruction("ldmatrix", "stmatrix", batched=True)
 def move_matrices(d: Decoder) -> Action:
     """Lane r gives the address of row r, and each lane holds a quarter of one row of a matrix."""
     name = d.name
@@ -258,7 +283,7 @@ def move_matrices(d: Decoder) -> Action:
     return run
 
 
-@instruction("movmatrix")
+@instruction("movmatrix", batched=True)
 def transpose_matrix(d: Decoder) -> Action:
     for modifier in ("sync", "aligned", "m8n8", "trans", "b16"):
         d.require(modifier)
@@ -270,6 +295,6 @@ def transpose_matrix(d: Decoder) -> Action:
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, "movmatrix")
         matrix = fragment.to_matrix(bytes_of(warp, [source], lanes, "b32").view(np.uint16))
-        set_from_bytes(warp, [result], lanes, "b32", fragment.to_registers(matrix.T))
+        set_from_bytes(warp, [result], lanes, "b32", fragment.to_registers(matrix.swapaxes(-1, -2)))
 
     return run

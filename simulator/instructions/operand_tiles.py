@@ -8,8 +8,8 @@ import numpy as np
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.descriptors import Major, MatrixDescriptor
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle
-from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.machine.shared_memory import SharedMemory, Tile
+from tiletwin.simulator.machine.warp import WarpAccess
 
 
 def read_operand(
@@ -18,7 +18,7 @@ def read_operand(
     rows: int,
     itemsize: int,
     major: Major,
-    access: Access,
+    access: WarpAccess,
     name: str,
 ) -> Array:
     """Return the 32 bytes [row, 32] of each row of the operand called `name`."""
@@ -41,7 +41,7 @@ def _chunks(descriptor: MatrixDescriptor, rows: int, itemsize: int, major: Major
 
 
 def _check_against_copies(
-    shared: SharedMemory, chunks: Array, descriptor: MatrixDescriptor, access: Access, name: str
+    shared: SharedMemory, chunks: Array, descriptor: MatrixDescriptor, access: WarpAccess, name: str
 ) -> None:
     """cp.async states no layout, but neighbours along a line should be neighbours at the source."""
     assert shared.origins is not None
@@ -72,7 +72,7 @@ def _check_against_tile(
     rows: int,
     itemsize: int,
     major: Major,
-    access: Access,
+    access: WarpAccess,
     name: str,
 ) -> None:
     tile, machine = shared.tile_at(descriptor.start), access.warp.machine

@@ -12,7 +12,7 @@ from tiletwin.simulator.instructions.warp_level import check_members, value_and_
 from tiletwin.simulator.machine.warp import Action, Warp
 
 
-@instruction("redux.sync")
+@instruction("redux.sync", batched=True)
 def reduce_lanes(d: Decoder) -> Action:
     operation = d.require("add", "min", "max", "and", "or", "xor")
     types = {"add": ("u32", "s32"), "min": ("u32", "s32", "f32"), "max": ("u32", "s32", "f32")}
@@ -28,13 +28,14 @@ def reduce_lanes(d: Decoder) -> Action:
     mask = d.member_mask(mask_operand)
 
     def run(warp: Warp, lanes: Lanes) -> None:
-        check_members(warp, lanes, warp.registers[mask])
+        check_members(warp, lanes, warp.uniform(mask))
         for _, members in lanes_by_value(warp.registers[mask], lanes):
-            values = members.pick(warp.registers[value]) & kept_bits
+            values = members.pick(warp.registers[value]).T & kept_bits
             while len(values) > 1:  # the order cannot matter, so combine halves
                 half = len(values) // 2
-                values = np.append(combine(values[:half], values[-half:]), values[half:-half])
-            warp.write(result, values.repeat(WARP_THREADS), members)
+                pairs = combine(values[:half].ravel(), values[-half:].ravel())
+                values = np.concatenate([pairs.reshape(values[:half].shape), values[half:-half]])
+            warp.write(result, values.T.repeat(WARP_THREADS, axis=-1), members)
 
     return run
 

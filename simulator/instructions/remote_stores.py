@@ -10,10 +10,11 @@ from tiletwin.simulator.alu import storage
 from tiletwin.simulator.core.clocks import CLUSTER
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
-from tiletwin.simulator.instructions.atomics import OPERATIONS, Combine, combiner
+from tiletwin.simulator.instructions.atomics import OPERATIONS
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import bytes_of, take_vector
 from tiletwin.simulator.instructions.mbarriers import barrier_place
+from tiletwin.simulator.instructions.updates import Combine, combiner
 from tiletwin.simulator.machine.addressing import check_alignment, find_shared
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.mbarrier import find_barrier

@@ -37,7 +37,7 @@ def value_and_predicate(d: Decoder, operand: Operand) -> tuple[int, int]:
     return d.result(value, "b32"), d.result(flag, "pred")
 
 
-@instruction("shfl.sync")
+@instruction("shfl.sync", batched=True)
 def shuffle(d: Decoder) -> Action:
     mode = d.require("up", "down", "bfly", "idx")
     d.require("b32")
@@ -48,9 +48,11 @@ def shuffle(d: Decoder) -> Action:
 
     def run(warp: Warp, lanes: Lanes) -> None:
         registers = warp.registers
-        check_members(warp, lanes, registers[mask])
-        source, valid = _route(mode, registers[distance].tobytes(), registers[control].tobytes())
-        warp.write(result, registers[value][source], lanes)
+        check_members(warp, lanes, warp.uniform(mask))
+        source, valid = _route(
+            mode, *(warp.uniform(slot).tobytes() for slot in (distance, control))
+        )
+        warp.write(result, registers[value].take(source, axis=-1), lanes)
         warp.write(in_range, valid, lanes)
         if lanes.count < WARP_THREADS:
             _doubt_absent_sources(warp, lanes, source, result)
@@ -91,7 +93,7 @@ def _route(mode: str, distances: bytes, controls: bytes) -> tuple[Array, Array]:
     return np.where(valid, source, LANE_IDS), valid
 
 
-@instruction("vote.sync")
+@instruction("vote.sync", batched=True)
 def vote(d: Decoder) -> Action:
     mode = d.require("all", "any", "uni", "ballot")
     result_operand, ballot_operand, mask_operand = d.operands(3)
@@ -99,9 +101,9 @@ def vote(d: Decoder) -> Action:
     ballot, mask = d.predicate(ballot_operand), d.member_mask(mask_operand)
 
     def run(warp: Warp, lanes: Lanes) -> None:
-        check_members(warp, lanes, warp.registers[mask])
+        check_members(warp, lanes, warp.uniform(mask))
         voters = warp.registers[mask] & np.uint32(lanes.bits)
-        ayes = voters & np.uint32(lanes_where(ballot(warp)).bits)
+        ayes = voters & np.packbits(ballot(warp), axis=-1, bitorder="little").view(np.uint32)
         outcomes = {
             "ballot": ayes,
             "all": ayes == voters,

@@ -144,17 +144,22 @@ def _check_fence(
     if not (accumulators or form.a.registers):
         return
     changed = [
-        id(registers[slot])
+        registers[slot]
         for slot in (*form.a.registers, *accumulators)
         if registers[slot] is not fenced[slot] and not _pending(warp, slot)
     ]
-    # A copy of a fenced register or of a constant is the same array, and ptxas removes the copy.
-    if changed and not set(changed) <= set(map(id, fenced)):
+    # A copy of a fenced register or of a constant has the same bytes, and ptxas removes the copy.
+    if changed and not _places(changed) <= _places(fenced):
         message = (
             f"{warp} wrote a register of this wgmma after its last wgmma.fence. ptxas then adds a "
             "fence of its own, or runs the wgmmas one at a time."
         )
         warp.machine.findings.add("fence", "warning", form.site.where, message, fix=fix)
+
+
+def _places(registers: list[Array]) -> set[int]:
+    """Where registers start in the host's memory, which dropping followers' rows leaves alone."""
+    return {register.ctypes.data for register in {id(x): x for x in registers}.values()}
 
 
 @instruction("wgmma.fence")

@@ -10,6 +10,7 @@ from tiletwin.simulator.ptx.syntax import (
     Operand,
     Pair,
     Register,
+    Sink,
     Symbol,
     Vector,
 )
@@ -77,6 +78,17 @@ def guessing_loads(function: Function) -> list[Instruction]:
             elif instruction.opcode in OPCODES:
                 pending += _registers(instruction.operands[1:])
     return loads
+
+
+def read_registers(function: Function) -> set[Register]:
+    """Every register that anything but the result of an atomic names, or that is returned."""
+    read = {Register(variable.name, variable.type) for variable in function.returns}
+    for instruction in function.body:
+        operands = instruction.operands[instruction.opcode == "atom" :]
+        read.update(_registers(operands))
+        for address in (x for x in operands if isinstance(x, Address)):
+            read.update(_registers([*address.coordinates, address.base or Sink()]))
+    return read
 
 
 def base_of(operand: Operand) -> Register | Symbol | None:

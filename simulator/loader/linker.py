@@ -26,7 +26,12 @@ from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.instructions import families  # noqa: F401 (they register themselves)
 from tiletwin.simulator.instructions.decoder import HANDLERS, Decoder
 from tiletwin.simulator.loader import specials
-from tiletwin.simulator.loader.dataflow import base_of, guessing_loads, pointers_into
+from tiletwin.simulator.loader.dataflow import (
+    base_of,
+    guessing_loads,
+    pointers_into,
+    read_registers,
+)
 from tiletwin.simulator.loader.flow import order_blocks
 from tiletwin.simulator.loader.names import SourceMap, find_entry, read_signature
 from tiletwin.simulator.loader.symbols import Symbols, functions_in_use
@@ -100,6 +105,8 @@ class Linker:
         self.per_warp: dict[int, Callable[[Warp], Array]] = {}
         self.fusable: set[int] = set()  # the ids of adds that ptxas may fuse with a multiply
         self.guesses: set[int] = set()  # the ids of loads that a compare-and-swap confirms
+        self.read_registers: set[Register] = set()
+        self._is_solitary = True
         self._pointers: dict[Register, str] = {}  # into static shared variables
         self._slots: dict[Hashable, int] = {}
         self._timers: list[tuple[int, int, str]] = []  # those that the instruction in hand reads
@@ -130,6 +137,7 @@ class Linker:
             dynamic_shared_name=symbols.dynamic_name,
             dynamic_shared_start=symbols.dynamic_start,
             uses_reserved_shared=specials.RESERVED_SHARED in self._specials,
+            is_solitary=self._is_solitary and self._specials.isdisjoint(specials.OF_THE_MOMENT),
             global_variables=symbols.global_variables,
         )
 
@@ -224,6 +232,7 @@ class Linker:
     def _decode(self, routine: Routine) -> list[Step]:
         function = routine.function
         self.fusable = {id(function.body[index]) for index in fusable(function)}
+        self.read_registers = read_registers(function)
         self.guesses = set(map(id, guessing_loads(function)))
         self._pointers = pointers_into(
             function, lambda name: self.symbols.static_shared(function, name) is not None
@@ -260,6 +269,8 @@ class Linker:
             d.arithmetic_on = None
         step = Step(run, instruction, where, (*d.sources, *d.results), tuple(d.results))
         step.members, step.targets, step.operands = d.members, tuple(d.targets), d.arithmetic_on
+        step.is_batched = d.is_batched
+        self._is_solitary &= d.is_solitary
         if (guard := instruction.guard) is not None:
             step.guard_is_negated = isinstance(guard, Not)
             step.guard = d.source(guard.register if isinstance(guard, Not) else guard, "pred")

@@ -30,11 +30,11 @@ def _along(axis: int) -> dict[str, Reader]:
     return {
         "%tid": lambda warp: _thread_index(warp.machine.geometry.block, warp.index, axis),
         "%ntid": lambda warp: warp.machine.geometry.block[axis],
-        "%ctaid": lambda warp: warp.cta.index[axis],
+        "%ctaid": lambda warp: warp.cta.indices[axis],
         "%nctaid": lambda warp: warp.machine.geometry.grid[axis],
         "%cluster_ctaid": lambda warp: warp.cta.index[axis] % warp.machine.cluster_shape[axis],
         "%cluster_nctaid": lambda warp: warp.machine.cluster_shape[axis],
-        "%clusterid": lambda warp: warp.cta.index[axis] // warp.machine.cluster_shape[axis],
+        "%clusterid": lambda warp: warp.cta.indices[axis] // warp.machine.cluster_shape[axis],
         "%nclusterid": lambda warp: (
             warp.machine.geometry.grid[axis] // warp.machine.cluster_shape[axis]
         ),
@@ -77,3 +77,6 @@ TIMERS = {
     **dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), 0),
     **dict.fromkeys(("%clock_hi", "%globaltimer_hi"), 32),
 }
+
+# These depend on when and where a CTA runs, and so on every other CTA.
+OF_THE_MOMENT = ("%smid", *TIMERS)

@@ -12,6 +12,7 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import lanes_of
 from tiletwin.simulator.core.shared_layout import RANK_SHIFT
+from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.global_memory import (
     LOCAL_REGION,
@@ -94,20 +95,29 @@ def check_alignment(addresses: Array, size: int, access: WarpAccess, space: str 
 def split(
     space: str, addresses: Array, size: int, access: WarpAccess
 ) -> Iterator[tuple[Memory | LocalMemory, Array | slice, Array, WarpAccess]]:
-    """Cut an access by lanes into (memory, which pieces, their offsets, their access)."""
-    check_alignment(addresses, size, access, space)
-    first = int(addresses[0])
+    """Cut an access by lanes into (memory, which pieces, their offsets, their access).
+
+    The leader's addresses decide. Only in global memory may a follower have offsets of its own.
+    """
+    warp, own = access.warp, leading(addresses)
+    check_alignment(own, size, access, space)
+    first = own.item(0)
     is_shared = space == "shared" or first >> REGION_BITS == SHARED_REGION
-    if not np.count_nonzero((addresses ^ first) >> (RANK_SHIFT if is_shared else REGION_BITS)):
-        memory, start = find_memory(access.warp, space, first)
-        yield memory, slice(None), addresses - start, access
+
+    def offsets_in(memory: Memory | LocalMemory, offsets: Array) -> Array:
+        return offsets if isinstance(memory, Allocation) else warp.agree(offsets)
+
+    if not np.count_nonzero((own ^ first) >> (RANK_SHIFT if is_shared else REGION_BITS)):
+        memory, start = find_memory(warp, space, first)
+        yield memory, slice(None), offsets_in(memory, addresses - start), access
         return
     assert access.lanes is not None
-    places = [find_memory(access.warp, space, address) for address in addresses.tolist()]
+    places = [find_memory(warp, space, address) for address in own.tolist()]
     for memory, start in dict.fromkeys(places):
         pieces = np.array([place[0] is memory for place in places])
         lanes = lanes_of(int((1 << access.lanes.index[pieces]).sum()))
-        yield memory, pieces, addresses[pieces] - start, access.part(lanes, pieces)
+        offsets = offsets_in(memory, addresses[..., pieces] - start)
+        yield memory, pieces, offsets, access.part(lanes, pieces)
 
 
 def local_index(access: WarpAccess, offsets: Array, size: int) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tiletwin.hw.program.launches import Dim3
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.lifetime import Lifetime
@@ -14,6 +15,7 @@ from tiletwin.simulator.checks.shadow import AGENT_BITS
 from tiletwin.simulator.core.accesses import cta_name
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.views import ClusterView, CtaView
+from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.shared_memory import SharedMemory
 from tiletwin.simulator.machine.warp import Warp
 
@@ -65,6 +67,12 @@ class Cta(CtaView):
         self.serial: int = cluster.serial * math.prod(machine.cluster_shape) + rank
         self.threads = math.prod(machine.geometry.block)
         self.steps = 0
+        # The index along each axis, as a register: of this CTA and of those that follow it.
+        self.indices: list[int | Array] = list(index)
+        if (batch := machine.batch) is not None:
+            for axis, shifts in enumerate((batch.firsts - batch.firsts[0]).T):
+                if np.count_nonzero(shifts):
+                    self.indices[axis] = (index[axis] + shifts[:, None]).repeat(WARP_THREADS, 1)
         self.next_loop_check = _FIRST_LOOP_CHECK
         self.shared: SharedMemory = SharedMemory(self)
         self.lifetime = Lifetime(self)
@@ -82,9 +90,17 @@ class Cta(CtaView):
     def free(self) -> None:
         """Let go of the large arrays now. The garbage collector would take its time."""
         self.shared.shadow.forget()
+        self.shared.forget_followers()
         for warp in self.warps:
             warp.registers.clear()
             warp.states.clear()
+
+    def forget_followers(self) -> None:
+        """They have all left, so their rows need no more work."""
+        self.shared.forget_followers()
+        for warp in self.warps:
+            warp.registers[:] = map(leading, warp.registers)
+            warp.local.data = leading(warp.local.data, 2)
 
     def on_exit(self, warp: Warp) -> None:
         """Note that some of a warp's threads have exited."""

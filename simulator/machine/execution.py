@@ -1,10 +1,14 @@
 """The inner loop: run one warp's instructions for a while."""
 
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.checks.in_flight import touch_in_flight
 from tiletwin.simulator.checks.unwritten import follow_doubts
 from tiletwin.simulator.core.findings import Trap
-from tiletwin.simulator.core.lanes import lanes_of, lanes_where
+from tiletwin.simulator.core.kernel import Step
+from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
 from tiletwin.simulator.core.paths import Path
+from tiletwin.simulator.machine.batch import leading
+from tiletwin.simulator.machine.trace import Executed
 from tiletwin.simulator.machine.warp import Warp
 
 
@@ -33,7 +37,8 @@ def _run_block(warp: Warp, path: Path) -> int:
         return 1
     steps, registers, start = warp.machine.kernel.steps, warp.registers, path.pc
     on_path, in_flight, deferred = path.lanes, warp.in_flight, warp.deferred
-    doubts = warp.doubts
+    doubts, trace = warp.doubts, warp.machine.trace
+    has_rows = warp.machine.batch is not None and warp.machine.batch.rows > 1
     is_whole = on_path.bits == warp.live
     end = steps[start].block_end
     while (pc := path.pc) < end:
@@ -42,6 +47,7 @@ def _run_block(warp: Warp, path: Path) -> int:
         if (
             (stretch := step.stretch) is not None
             and not doubts
+            and trace is None
             and (not in_flight or in_flight.keys().isdisjoint(stretch.registers))
             and (not deferred or stretch.registers.isdisjoint(deferred))
         ):
@@ -49,11 +55,16 @@ def _run_block(warp: Warp, path: Path) -> int:
             path.pc = pc + stretch.length
             continue
         if step.guard is not None:
-            true = lanes_where(registers[step.guard]).bits
+            guard = registers[step.guard]
+            if guard.ndim > 1:
+                guard = _agreed_guard(warp, guard, on_path)
+            true = lanes_where(guard).bits
             lanes = lanes_of(on_path.bits & (~true if step.guard_is_negated else true))
             if not lanes.bits:
                 if doubts:
                     follow_doubts(warp, step, lanes)
+                if trace is not None:
+                    _record(trace, warp, step, lanes)
                 path.pc = pc + 1
                 continue
         if not is_whole and step.members and step.members(warp, lanes) & warp.live & ~on_path.bits:
@@ -64,8 +75,13 @@ def _run_block(warp: Warp, path: Path) -> int:
             touch_in_flight(warp, step, lanes)
         if deferred and not deferred.isdisjoint(step.registers):
             warp.catch_up()
+        if has_rows and not step.is_batched:
+            for slot in step.sources:
+                warp.uniform(slot)
         if doubts:
             follow_doubts(warp, step, lanes)
+        if trace is not None:
+            _record(trace, warp, step, lanes)
         waits = step.run(warp, lanes)
         if waits is not None:
             path.suspended = waits
@@ -74,6 +90,17 @@ def _run_block(warp: Warp, path: Path) -> int:
         if pc + 1 == end:  # a branch may have moved the path back
             break
     return end - start
+
+
+def _agreed_guard(warp: Warp, guard: Array, lanes: Lanes) -> Array:
+    warp.agree(lanes.pick(guard))
+    return leading(guard)
+
+
+def _record(trace: list[Executed], warp: Warp, step: Step, lanes: Lanes) -> None:
+    operands = () if step.operands is not None else tuple(warp.registers[x] for x in step.sources)
+    trace.append(Executed(warp.id, step, lanes, operands, []))
+    warp.machine.transfers = trace[-1].transfers
 
 
 def _resume(warp: Warp, path: Path) -> bool:

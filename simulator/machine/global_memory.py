@@ -5,6 +5,7 @@ A stray address therefore lands near the array that it was meant for, and the fi
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -16,7 +17,12 @@ from tiletwin.simulator.checks.shadow import PagedShadow
 from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.core.clocks import PROXY_GLOBAL
 from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.memory import Memory
+from tiletwin.simulator.machine.trace import Transfer
+
+if TYPE_CHECKING:
+    from tiletwin.simulator.machine.warp import WarpAccess
 
 # The top bits of a generic address choose a region. An allocation starts halfway through its own.
 REGION_BITS = 44
@@ -121,6 +127,11 @@ class Allocation(Memory):
             if any(np.may_share_memory(blank.array, array) for array in arrays.values())
         ]
 
+    def forget_accesses(self) -> None:
+        """Start the checks afresh, for a launch that is run again."""
+        self.shadow = PagedShadow(len(self.data), self.describe, PROXY_GLOBAL)
+        self.releases.clear()
+
     def address_of(self, array: Array) -> int:
         return self.address + int(array.ctypes.data) - self.origin
 
@@ -145,28 +156,78 @@ class Allocation(Memory):
                 int(offsets[piece]), size, f"{access.site.name} by {access.who(piece)}"
             )
 
-    def read(self, offsets: Array, size: int, access: Access) -> Array:
-        self.check_bounds(offsets, size, access)
+    def allows(self, offsets: Array, size: int, writes: bool) -> Array:
+        """Whether each piece is aligned, and lies in an array that may be read or written."""
+        held = self.holds(offsets, size, self._writeable if writes else None)
+        held &= offsets & size - 1 == 0
+        return held
+
+    def surely_allows(self, offsets: Array, size: int, writes: bool) -> bool:
+        """A short cut for pieces that all lie in one array with no gaps."""
+        low, high = int(offsets.min()), int(offsets.max()) + size
+        return not np.bitwise_or.reduce(offsets, axis=None) & size - 1 and any(
+            not window.axes and window.start <= low and high <= window.start + window.run
+            for window in (self._writeable if writes else self.windows)
+        )
+
+    @property
+    def planes(self) -> list[tuple[Array, int]]:
+        """Every array of bytes that a write changes, with the offset at which it starts."""
+        return [(self.data, 0), *((written, window.start) for window, written in self._blanks)]
+
+    def admit(self, offsets: Array, size: int, access: "WarpAccess", *, writes: bool) -> Array:
+        own, machine = leading(offsets), access.warp.machine
+        self.check_bounds(own, size, access)
+        if writes:
+            self.check_writeable(own, size, access)
+        if machine.transfers is not None:
+            addresses = own + self.address
+            machine.transfers.append(Transfer(access.site, "global", addresses, size, writes))
+        if machine.batch is not None and not access.site.reduces:
+            offsets = machine.batch.admit(self, offsets, size, writes=writes)
+            if not writes:
+                self.agree_on_written(offsets, size, access)
+        return offsets
+
+    def check_writeable(self, offsets: Array, size: int, access: Access) -> None:
+        if len(self._writeable) < len(self.windows):
+            allowed = self.holds(offsets, size, self._writeable) if self._writeable else offsets < 0
+            if not allowed.all():
+                raise self.read_only(int(offsets[allowed.argmin()]), access)
+
+    def agree_on_written(self, offsets: Array, size: int, access: Access) -> None:
+        """A follower has the leader's findings only if the same of its bytes are unwritten."""
+        if offsets.ndim > 1 and access.warp.machine.is_checked:
+            for window, written in self._blanks:
+                access.warp.agree(self._flags(window, written, offsets, size), 2)
+
+    def check_read(self, offsets: Array, size: int, access: Access) -> None:
         if self.shadow is not None:
             self.shadow.read(offsets, size, access)
         for window, written in self._blanks:
-            flags = written.take((offsets - window.start)[:, None] + np.arange(size), mode="clip")
-            if not flags.all():
-                self.report_unwritten(
-                    offsets, flags | ~window.holds(offsets, size)[:, None], access
-                )
-        return self.peek(offsets, size)
+            self.report_unwritten(offsets, self._flags(window, written, offsets, size), access)
 
-    def write(self, offsets: Array, data: Array, access: Access) -> None:
-        size = data.shape[1]
-        if 0 < len(self._writeable) < len(self.windows):
-            self.check_bounds(offsets, size, access)
-            if not (allowed := self.holds(offsets, size, self._writeable)).all():
-                raise self.read_only(int(offsets[allowed.argmin()]), access)
-        super().write(offsets, data, access)
+    def put(self, offsets: Array, data: Array, access: "WarpAccess") -> None:
+        batch = access.warp.machine.batch
+        if offsets.ndim == 1 or batch is None:
+            data = leading(data, 2)
+        elif batch.followers < batch.rows - 1:
+            offsets, data = offsets[batch.staying], data[batch.staying] if data.ndim > 2 else data
+        self.poke(offsets, data)
+
+    def poke(self, offsets: Array, data: Array) -> None:
+        super().poke(offsets, data)
+        size = data.shape[-1]
         for window, written in self._blanks:
             inside = offsets[window.holds(offsets, size)]
             written[(inside - window.start)[:, None] + np.arange(size)] = True
+
+    @staticmethod
+    def _flags(window: Window, written: Array, offsets: Array, size: int) -> Array:
+        """Whether each byte [..., piece, size] has been written, or is outside the blank array."""
+        index = (offsets - window.start)[..., None] + np.arange(size)
+        flags: Array = written.take(index, mode="clip")
+        return flags if flags.all() else flags | ~window.holds(offsets, size)[..., None]
 
     def _stray(self, offset: int, size: int, what: str) -> Trap:
         window = min(self.windows, key=lambda window: abs(offset - window.start))

@@ -1,6 +1,8 @@
 """Bytes that a kernel can address. An access is a set of equal pieces, each aligned to its size."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,18 +15,32 @@ from tiletwin.simulator.core.doubts import FIX, UnwrittenRead
 from tiletwin.simulator.core.findings import Severity, Trap
 from tiletwin.simulator.core.views import MemoryView
 from tiletwin.simulator.core.waits import Signal
+from tiletwin.simulator.machine.batch import leading
+
+if TYPE_CHECKING:
+    from tiletwin.simulator.machine.warp import WarpAccess
 
 GARBAGE = 0xFF  # what unwritten bytes hold: a NaN in every float type
 MAX_LOCAL_BYTES = 512 << 10  # a thread's limit on the hardware
 
 
 @cache
-def _piece_type(size: int) -> DType:
-    return np.dtype(f"V{size}")
+def piece_type(size: int) -> DType:
+    """A type of `size` bytes that numpy copies as it is, and quickly."""
+    return np.dtype(f"u{size}" if size <= 8 else "c16" if size == 16 else f"V{size}")
+
+
+def as_pieces(data: Array) -> Array:
+    """Turn bytes [..., piece, size] into pieces [..., piece]."""
+    return np.ascontiguousarray(data).view(piece_type(data.shape[-1]))[..., 0]
 
 
 class Memory(MemoryView):
-    """What shared memory and a global array have in common."""
+    """What shared memory and a global array have in common.
+
+    Data may have a row for each cluster of a batch, and in global memory so may offsets. The checks
+    see the leader's alone.
+    """
 
     def __init__(self, data: Array, shadow: Shadow | None) -> None:
         self.data = data
@@ -37,22 +53,47 @@ class Memory(MemoryView):
         """Trap unless every piece may be touched."""
         raise NotImplementedError
 
-    def read(self, offsets: Array, size: int, access: Access) -> Array:
-        """Return the bytes [piece, size], with every check made."""
+    def check_read(self, offsets: Array, size: int, access: Access) -> None:
+        """Make every check of a read but that of its bounds."""
         raise NotImplementedError
 
-    def write(self, offsets: Array, data: Array, access: Access) -> None:
-        """Store the bytes [piece, size], with every check made."""
-        size = data.shape[1]
-        self.check_bounds(offsets, size, access)
-        if self.shadow is None:
-            raise self.read_only(int(offsets[0]), access)
-        self.shadow.write(
-            offsets, size, access, lambda: (self.peek(offsets, size) == data).all(axis=1)
-        )
-        if self.changed.sleepers and not np.array_equal(self.peek(offsets, size), data):
+    def check_write(
+        self, offsets: Array, size: int, access: Access, unchanged: Callable[[], Array]
+    ) -> None:
+        """The same for a write. `unchanged` tells which pieces already hold their new value."""
+        assert self.shadow is not None
+        self.shadow.write(offsets, size, access, unchanged)
+
+    def admit(self, offsets: Array, size: int, access: "WarpAccess", *, writes: bool) -> Array:
+        """Trap unless the access may be made, and return the offsets at which to make it."""
+        raise NotImplementedError
+
+    def read(self, offsets: Array, size: int, access: "WarpAccess") -> Array:
+        """Return the bytes [..., piece, size], with every check made."""
+        offsets, warp = self.admit(offsets, size, access, writes=False), access.warp
+        if warp.machine.is_checked:
+            self.check_read(leading(offsets), size, access)
+        data = self.peek(offsets, size)
+        return data if access.site.is_batched else warp.agree(data, 2)
+
+    def write(self, offsets: Array, data: Array, access: "WarpAccess") -> None:
+        """Store the bytes [..., piece, size], with every check made."""
+        size, warp = data.shape[-1], access.warp
+        offsets = self.admit(offsets, size, access, writes=True)
+
+        def unchanged() -> Array:
+            same: Array = (self.peek(offsets, size) == data).all(axis=-1)
+            return same
+
+        if warp.machine.is_checked:
+            self.check_write(leading(offsets), size, access, lambda: warp.agree(unchanged()))
+        if self.changed.sleepers and not leading(unchanged()).all():
             self.changed.notify()
-        self.poke(offsets, data)
+        self.put(offsets, data, access)
+
+    def put(self, offsets: Array, data: Array, access: "WarpAccess") -> None:
+        """Change the bytes of a write that has been admitted."""
+        raise NotImplementedError
 
     def read_only(self, offset: int, access: Access) -> Trap:
         return Trap(
@@ -64,13 +105,12 @@ class Memory(MemoryView):
     def peek(self, offsets: Array, size: int) -> Array:
         """Read with no check."""
         pieces = self._pieces(size).take(offsets >> size.bit_length() - 1)
-        return pieces.view(np.uint8).reshape(-1, size)
+        return pieces.view(np.uint8).reshape(*pieces.shape, size)
 
     def poke(self, offsets: Array, data: Array) -> None:
         """Write with no check."""
-        size = data.shape[1]
-        pieces = np.ascontiguousarray(data).view(_piece_type(size))
-        self._pieces(size)[offsets >> size.bit_length() - 1] = pieces[:, 0]
+        size = data.shape[-1]
+        self._pieces(size)[offsets >> size.bit_length() - 1] = as_pieces(data)
 
     def report_unwritten(self, offsets: Array, written: Array, access: Access) -> None:
         """Report the first of the bytes [piece, size] that is not `written`, if there is one."""
@@ -91,7 +131,7 @@ class Memory(MemoryView):
 
     def _pieces(self, size: int) -> Array:
         if size not in self._views:
-            self._views[size] = self.data[: len(self.data) // size * size].view(_piece_type(size))
+            self._views[size] = self.data[: len(self.data) // size * size].view(piece_type(size))
         return self._views[size]
 
 
@@ -110,8 +150,9 @@ class LocalMemory:
                 f"the stack needs {size} bytes, and a thread's limit is {MAX_LOCAL_BYTES}.",
                 "Check that the recursion ends, or move large arrays to global memory.",
             )
-        if (extra := size - self.data.shape[1]) > 0:
-            self.data = np.pad(self.data, [(0, 0), (0, extra)], constant_values=GARBAGE)
+        if (extra := size - self.data.shape[-1]) > 0:
+            garbage = np.full((*self.data.shape[:-1], extra), GARBAGE, np.uint8)
+            self.data = np.concatenate([self.data, garbage], axis=-1)
             self.doubted = np.pad(self.doubted, [(0, 0), (0, extra)], constant_values=0xFF)
 
     def read(self, index: tuple[Array, Array], access: Access) -> Array:
@@ -128,15 +169,20 @@ class LocalMemory:
                 "Unless it is a struct's padding, initialise it, as in `float sums[8] = {}`.",
             )
             access.unwritten = origin._replace(mask=mask)
-        data: Array = self.data[index]
-        return data
+        data: Array = np.ascontiguousarray(self.data[..., index[0], index[1]])
+        return data if access.site.is_batched else access.warp.agree(data, 2)
 
     def write(self, index: tuple[Array, Array], data: Array, access: Access) -> None:
-        self.data[index] = data
+        self.poke(index, data)
         self.doubted[index] = 0 if access.doubted is None else access.doubted.mask
         if access.doubted is not None:
             offsets = index[1][access.doubted.mask != 0].tolist()
             self._origins |= dict.fromkeys(offsets, access.doubted)
+
+    def poke(self, index: tuple[Array, Array | slice], data: Array) -> None:
+        if data.ndim > self.data.ndim:
+            self.data = self.data[None].repeat(len(data), axis=0)
+        self.data[..., index[0], index[1]] = data
 
     def index(self, lanes: Array, offsets: Array, size: int, top: int) -> tuple[Array, Array]:
         """Index `data` for one piece in each of `lanes`, on a stack that is `top` bytes deep."""

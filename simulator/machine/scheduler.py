@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -14,10 +14,10 @@ from tiletwin.hw.program.geometry import Geometry
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.occupancy import occupancy
-from tiletwin.reference.base.progress import Progress, Tally
+from tiletwin.reference.base.progress import Tally
 from tiletwin.simulator.checks.deadlock import report_deadlock
 from tiletwin.simulator.checks.endless import find_endless_loop
-from tiletwin.simulator.checks.shadow import TICK_BITS
+from tiletwin.simulator.checks.shadow import CTA_BITS, TICK_BITS
 from tiletwin.simulator.core.accesses import History, Site
 from tiletwin.simulator.core.findings import Findings, SourceLine, Trap
 from tiletwin.simulator.core.kernel import Kernel
@@ -26,11 +26,14 @@ from tiletwin.simulator.core.stretches import Memo, Stretch
 from tiletwin.simulator.core.timeline import Timeline
 from tiletwin.simulator.core.views import MachineView
 from tiletwin.simulator.core.waits import Signal
+from tiletwin.simulator.machine.batch import Batch
 from tiletwin.simulator.machine.cta import Cluster, Cta
 from tiletwin.simulator.machine.execution import run_warp
 from tiletwin.simulator.machine.global_memory import Allocation
+from tiletwin.simulator.machine.trace import Executed, Transfer
 from tiletwin.simulator.machine.warp import Warp
 
+MAX_CHECKED_CTAS = 2**CTA_BITS  # followers do not count
 MAX_PENDING = 4096  # asynchronous operations; beyond this the oldest completes
 
 # Races are found from order and not from overlap, so two clusters at a time are enough.
@@ -48,6 +51,7 @@ class AsyncOperation:
     effect: Callable[[], None] | None  # None once it has completed
     after: "AsyncOperation | None"
     issued_at: int
+    transfers: list[Transfer] | None  # of the step that issued it, in a trace
 
 
 class Machine(MachineView):
@@ -61,12 +65,13 @@ class Machine(MachineView):
         shared_layout: SharedLayout,
         allocations: dict[int, Allocation],
         tensor_maps: dict[int, str],
-        clusters: Sequence[Dim3],
         *,
         seed: int,
         overlaps_previous: bool,
         max_steps: int | None,
-        progress: Progress | None,
+        tally: Tally,
+        is_checked: bool,
+        trace: list[Executed] | None,
     ) -> None:
         super().__init__()
         self.kernel = kernel
@@ -78,16 +83,22 @@ class Machine(MachineView):
         self.tensor_maps = tensor_maps
         self.overlaps_previous = overlaps_previous
         self.random = random.Random(seed)
+        self.is_checked = is_checked
         self.findings = Findings()
+        self.findings.is_muted = not is_checked
+        self.trace = trace
+        self.transfers: list[Transfer] | None = None  # those of the step in hand, in a trace
+        self.batch: Batch | None = None  # the running cluster's, under replay
         self.history = History()
         self.timeline = Timeline()
         self.memos: defaultdict[Stretch, Memo] = defaultdict(Memo)
         self.output: list[str] = []  # of printf
-        self.waiting = list(reversed(clusters))  # the next to start is last
+        self.waiting: list[Dim3] = []  # the next to start is last
         self.running: list[Cluster] = []
         self.ready: dict[Warp, None] = {}  # a set, but with an order that the seed alone decides
         self.pending: dict[AsyncOperation, None] = {}
         self.steps = 0
+        self.followers = 0  # the clusters that have followed another to the end
         self.timer = 0  # reads of %clock, each of which moves it on
         self.changes = 0  # counts whatever one warp does that another could notice
         self.fruitless_polls = 0
@@ -95,7 +106,7 @@ class Machine(MachineView):
         self.resumed = Signal()
         self.failed = False
         self._max_steps = max_steps
-        self._tally = Tally(len(clusters), progress)
+        self.tally = tally  # of clusters
         self._started = 0
         self._changes_when_stuck = 0
         # Some seeds finish asynchronous work promptly, and others only when nothing else can run.
@@ -134,7 +145,9 @@ class Machine(MachineView):
         after: AsyncOperation | None = None,
     ) -> AsyncOperation:
         """Start asynchronous work. It completes at any later time, but not before `after`."""
-        operation = AsyncOperation(warp, site, subject, effect, after, self.timeline.now())
+        operation = AsyncOperation(
+            warp, site, subject, effect, after, self.timeline.now(), self.transfers
+        )
         self.pending[operation] = None
         self.changes += 1
         if len(self.pending) > MAX_PENDING:
@@ -143,13 +156,14 @@ class Machine(MachineView):
 
     def complete(self, operation: AsyncOperation | None) -> None:
         """Complete an operation now, if it is still pending, and first those that it follows."""
-        chain = []
+        chain, transfers = [], self.transfers
         while operation is not None and operation.effect is not None:
             chain.append(operation)
             operation = operation.after
         for due in reversed(chain):
             effect, due.effect, due.after = due.effect, None, None
             self.pending.pop(due, None)
+            self.transfers = due.transfers
             try:
                 if effect is not None and not self.failed:
                     effect()
@@ -159,9 +173,11 @@ class Machine(MachineView):
             if effect is not None and due.subject is not None:
                 site = due.site
                 self.timeline.span(site.name, due.warp, site.where, due.subject, due.issued_at)
+        self.transfers = transfers
 
     def fail(self, trap: Trap, where: SourceLine) -> None:
         """End the run with an error, as a GPU ends a kernel that traps."""
+        self.findings.is_muted = False
         if not self.failed:
             self.findings.add(trap.kind, "error", where, trap.message, fix=trap.fix)
         self.failed = True
@@ -174,15 +190,20 @@ class Machine(MachineView):
             self.running.remove(cta.cluster)
             for peer in cta.cluster.ctas:
                 peer.free()
-            self._tally.add(1)
-            if not (self.waiting or self.running):
-                self._tally.finish()
+            self.tally.add(1)
 
     @property
     def warps(self) -> Iterator[Warp]:
         return (warp for cluster in self.running for warp in cluster.warps)
 
     def _start_cluster(self) -> None:
+        if (self._started + 1) * math.prod(self.cluster_shape) > MAX_CHECKED_CTAS:
+            problem = (
+                f"over {MAX_CHECKED_CTAS} CTAs must each run on their own, which is the limit."
+            )
+            trap = Trap("limit", problem, "Run fewer CTAs, by choosing some with ctas=.")
+            self.fail(trap, self.kernel.steps[self.kernel.entry.start].where)
+            return
         cluster = Cluster(self, self._started, self.waiting.pop())
         self._started += 1
         self.running.append(cluster)
@@ -199,6 +220,10 @@ class Machine(MachineView):
         warp.idle_steps = warp.idle_steps + taken if self.changes == changes else 0
         warp.cta.steps += taken
         self.steps += taken
+        if (batch := self.batch) and not batch.followers and batch.emptied_at is None:
+            batch.emptied_at = self.steps
+            for cta in warp.cta.cluster.ctas if batch.rows > 1 else ():
+                cta.forget_followers()
         if warp.live:
             self._check_limits(warp)
 
@@ -238,6 +263,7 @@ class Machine(MachineView):
             for poll in polls:
                 poll.signal.notify()
             return
+        self.findings.is_muted = False
         report_deadlock(self)
         self.failed = True
 

@@ -1,5 +1,6 @@
 """One CTA's shared memory, with the names that findings give to its bytes."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,11 +14,14 @@ from tiletwin.simulator.checks.unwritten import ParkedDoubts
 from tiletwin.simulator.core.accesses import Access, Site
 from tiletwin.simulator.core.clocks import PROXY_SHARED
 from tiletwin.simulator.core.findings import Trap
-from tiletwin.simulator.machine.memory import GARBAGE, Memory
+from tiletwin.simulator.machine.batch import leading
+from tiletwin.simulator.machine.memory import GARBAGE, Memory, as_pieces, piece_type
+from tiletwin.simulator.machine.trace import Transfer
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.cta import Cta
     from tiletwin.simulator.machine.mbarrier import MBarrier
+    from tiletwin.simulator.machine.warp import WarpAccess
 
 
 class Tile(NamedTuple):
@@ -41,6 +45,7 @@ class SharedMemory(Memory):
         super().__init__(
             np.full(size, GARBAGE, np.uint8), Shadow(size, self.describe, PROXY_SHARED)
         )
+        self._rows: Array | None = None  # the bytes of each cluster of a batch, once they differ
         self.barriers: dict[int, MBarrier] = {}
         self.tiles: dict[int, Tile] = {}  # by start
         self.origins: Array | None = None  # the global address that cp.async copied to each chunk
@@ -51,12 +56,13 @@ class SharedMemory(Memory):
         if self.layout.uses_reserved:  # cooperative groups count on finding it zeroed
             self.data[self.layout.lowest : self.layout.start] = 0
 
-    def clear_for_barrier(self, offset: int, access: Access) -> None:
+    def clear_for_barrier(self, offset: int, access: "WarpAccess") -> None:
         """Writing its bytes finds a race with their last use, or with a second initialisation."""
         is_own = access.warp.cta is self.cta and self.layout.start <= offset
         fits = is_own and offset + BARRIER_BYTES <= self.layout.end
         if fits and self.shadow.write_if_untouched(offset, BARRIER_BYTES, access):
-            self.data[offset : offset + BARRIER_BYTES] = 0
+            data = self.data if self._rows is None else self._rows
+            data[..., offset : offset + BARRIER_BYTES] = 0
         else:
             self.write(np.array([offset]), np.zeros((1, BARRIER_BYTES), np.uint8), access)
 
@@ -120,25 +126,52 @@ class SharedMemory(Memory):
                 "Check the index, or launch with more shared_bytes.",
             )
 
-    def read(self, offsets: Array, size: int, access: Access) -> Array:
+    def admit(self, offsets: Array, size: int, access: "WarpAccess", *, writes: bool) -> Array:
+        offsets = access.warp.agree(offsets)
         self.check_bounds(offsets, size, access)
+        if (transfers := access.warp.machine.transfers) is not None:
+            transfers.append(Transfer(access.site, "shared", offsets, size, writes))
+        return offsets
+
+    def check_read(self, offsets: Array, size: int, access: Access) -> None:
         self._note_visit(access)
         if (written := self.shadow.read(offsets, size, access)) is not None:
             written[offsets < self.layout.start] = True
             self.report_unwritten(offsets, written, access)
         if self._parked is not None and access.site.follows_values:
             self._parked.recall(offsets, size, access)
-        return self.peek(offsets, size)
 
-    def write(self, offsets: Array, data: Array, access: Access) -> None:
-        super().write(offsets, data, access)
+    def check_write(
+        self, offsets: Array, size: int, access: Access, unchanged: Callable[[], Array]
+    ) -> None:
+        super().check_write(offsets, size, access, unchanged)
         self._note_visit(access)
         if access.doubted is not None and self._parked is None:
             self._parked = ParkedDoubts(len(self.data))
         if self._parked is not None:
-            self._parked.note(offsets, data.shape[1], access.doubted)
+            self._parked.note(offsets, size, access.doubted)
         if self.barriers:
-            self._clobber_barriers(offsets, data.shape[1], access)
+            self._clobber_barriers(offsets, size, access)
+
+    def peek(self, offsets: Array, size: int) -> Array:
+        if self._rows is None:
+            return super().peek(offsets, size)
+        pieces = self._rows.view(piece_type(size)).take(offsets >> size.bit_length() - 1, axis=1)
+        return pieces.view(np.uint8).reshape(*pieces.shape, size)
+
+    def put(self, offsets: Array, data: Array, access: "WarpAccess") -> None:
+        batch, size = access.warp.machine.batch, data.shape[-1]
+        if self._rows is None and data.ndim > 2 and batch is not None and batch.followers:
+            self._rows = self.data[None].repeat(len(data), axis=0)
+            self.data, self._views = self._rows[0], {}
+        if self._rows is None:
+            self.poke(offsets, leading(data, 2))
+        else:
+            self._rows.view(piece_type(size))[:, offsets >> size.bit_length() - 1] = as_pieces(data)
+
+    def forget_followers(self) -> None:
+        if self._rows is not None:
+            self.data, self._rows, self._views = self.data.copy(), None, {}
 
     def _note_visit(self, access: Access) -> None:
         if access.site.async_proxy or access.warp.cta is not self.cta:

@@ -1,7 +1,8 @@
 """A warp: 32 threads' registers, and the paths that its lanes are on.
 
 A register is a numpy array of raw bits with an entry for each lane. It is replaced and never
-changed in place, so registers and warps can share arrays freely.
+changed in place, so registers and warps can share arrays freely. Where other clusters follow this
+warp's, a register may have a leading axis for them: see `batch`.
 """
 
 from collections.abc import Callable
@@ -67,14 +68,34 @@ class Warp(WarpView):
     def write_packed(self, slot: int, values: Array, lanes: Lanes) -> None:
         """Set a register in `lanes`, from an array with an entry for each of them alone."""
         if lanes.count != WARP_THREADS:
-            values, packed = self.registers[slot].copy(), values
-            values[lanes.index] = packed
+            old, packed = self.registers[slot], values
+            if old.ndim < packed.ndim:
+                old = np.broadcast_to(old, (len(packed), WARP_THREADS))
+            values = old.copy()
+            values[..., lanes.index] = packed
         self.registers[slot] = values
 
     def scalar(self, slot: int, lanes: Lanes) -> int:
         """A register's value in the first of `lanes`."""
-        value: int = self.registers[slot].item(lanes.first)
+        register = self.registers[slot]
+        if register.ndim > 1:
+            return int(self.agree(register[:, lanes.first], 0))
+        value: int = register.item(lanes.first)
         return value
+
+    def agree(self, values: Array, ndim: int = 1) -> Array:
+        if values.ndim == ndim:
+            return values
+        assert self.machine.batch is not None
+        return self.machine.batch.agree(values)
+
+    def uniform(self, slot: int) -> Array:
+        """A register that steers the run, and so must be the same in every follower."""
+        register = self.registers[slot]
+        if register.ndim > 1:
+            self.agree(lanes_of(self.live).pick(register))
+            register = self.registers[slot] = register[0]
+        return register
 
     def access(self, site: Site, lanes: Lanes) -> WarpAccess:
         """Begin an access in which each of `lanes` touches one piece of memory, now."""

@@ -39,6 +39,7 @@ class _Refusal:
 @instruction("clusterlaunchcontrol.try_cancel")
 def try_cancel(d: Decoder) -> Action:
     d.needs_capability(100)
+    d.is_solitary = False
     for modifier in ("async", "mbarrier::complete_tx::bytes", "b128"):
         d.require(modifier)
     space, is_multicast = d.take_space(), d.take("multicast::cluster::all") is not None

@@ -119,7 +119,7 @@ def test_progress_counts_clusters_and_can_stop_the_run():
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run("k(int* x) { x[blockIdx.x] = 1; }", x, grid=10, progress=progress)
+        run("k(int* x) { x[blockIdx.x] = 1; }", x, grid=10, progress=progress, replay=False)
     assert calls == [0.1, 0.2, 0.3]
     assert not x[4:].any()
 

@@ -1,0 +1,131 @@
+"""Run a launch in rounds, each with one leader and a batch of followers.
+
+Followers that leave a batch at the same point are likely to behave alike, so they make up a later
+batch of their own. The leader is always the first cluster that has yet to run.
+"""
+
+import heapq
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.layouts.fragments import WARP_THREADS
+from tiletwin.simulator.checks.banks import BankTallies
+from tiletwin.simulator.machine.batch import MAX_LOG_BYTES, Batch
+from tiletwin.simulator.machine.global_memory import Allocation
+from tiletwin.simulator.machine.scheduler import Machine
+from tiletwin.simulator.replay.ledger import Clash, Ledger
+
+FEWEST_CLUSTERS = 4  # with fewer, a round that fails costs as much as one that succeeds saves
+
+_FIRST_ROWS, _MOST_ROWS = 256, 1024  # beyond that, a register no longer fits the host's cache
+_STATE_BYTES = 256 << 20  # for the registers and the memories of one batch
+_ROWS_PER_LEADER = 64  # followers that cost about as much as a cluster on its own
+_FREE_ROUNDS = 3  # a grid's first clusters are often unlike the rest
+_ALLOWED_WASTE = 0.04
+
+
+def run_plainly(machine: Machine, firsts: Array) -> Machine:
+    """Let the scheduler run every cluster with every check. This is replay's plain twin."""
+    machine.batch, machine.waiting = None, list(map(tuple, firsts[::-1].tolist()))
+    machine.run()
+    return machine
+
+
+def run_in_rounds(new_machine: Callable[[], Machine], firsts: Array) -> Machine:
+    """Run the clusters whose first CTAs are `firsts` [cluster, axis], and return the machine.
+
+    The kernel must be solitary. If its clusters meet all the same, it is run again plainly.
+    """
+    watched: set[Allocation] = set()
+    machine = new_machine()
+    while len(firsts) >= FEWEST_CLUSTERS:
+        ledger = Ledger(watched)
+        try:
+            return _Rounds(machine, firsts, ledger).run()
+        except Clash as clash:
+            ledger.restore()
+            machine = new_machine()
+            if not clash.is_suspicion:
+                break
+    return run_plainly(machine, firsts)
+
+
+class _Rounds:
+    def __init__(self, machine: Machine, firsts: Array, ledger: Ledger) -> None:
+        self._machine = machine
+        self._firsts = firsts
+        self._ledger = ledger
+        self._groups = [(0, np.arange(len(firsts)))]  # a heap of clusters' numbers, by the lowest
+        self._most_rows = min(_MOST_ROWS, _STATE_BYTES // _state_bytes(machine))
+        self._rows = min(_FIRST_ROWS, self._most_rows)
+        self._credit = _ALLOWED_WASTE * len(firsts)  # in clusters' worth of time
+        self._attempts = 0
+
+    def run(self) -> Machine:
+        machine = self._machine
+        while self._groups and not machine.failed:
+            is_worthwhile = self._rows > 1 and (self._credit > 0 or self._attempts < _FREE_ROUNDS)
+            if not (is_worthwhile or machine.followers):  # so the shadow has seen every access
+                rest = np.sort(np.concatenate([group for _, group in self._groups]))
+                return run_plainly(machine, self._firsts[rest])
+            _, group = heapq.heappop(self._groups)
+            # Batches of equal size need no more leaders, and less memory.
+            rows = (
+                math.ceil(len(group) / math.ceil(len(group) / self._rows)) if is_worthwhile else 1
+            )
+            self._add_group(group[rows:])
+            self._run_batch(group[:rows])
+        return machine
+
+    def _add_group(self, clusters: Array) -> None:
+        if len(clusters):
+            heapq.heappush(self._groups, (int(clusters[0]), clusters))
+
+    def _run_batch(self, clusters: Array) -> None:
+        machine, firsts = self._machine, self._firsts[clusters]
+        batch = machine.batch = self._ledger.open_batch(firsts)
+        banks, start = machine.state(BankTallies), machine.steps
+        marks = machine.findings.counts(), banks.totals(), machine.timeline.mark()
+        machine.waiting = [tuple(firsts[0].tolist())]
+        machine.run()
+        if machine.failed:
+            batch.dismiss()
+        with np.errstate(all="ignore"):
+            self._ledger.settle(batch)
+
+        steps, count = machine.steps - start, batch.followers
+        if count:
+            machine.findings.repeat(marks[0], count)
+            banks.repeat(marks[1], count)
+            machine.timeline.repeat(marks[2], firsts[batch.staying][1:] - firsts[0])
+            machine.steps += steps * count
+            machine.followers += count
+            machine.tally.add(count)
+        if count < batch.rows - 1:
+            for moment in np.unique(batch.left_at[~batch.staying]):
+                self._add_group(clusters[batch.left_at == moment])
+        if batch.rows > 1:
+            emptied_at = start + steps if batch.emptied_at is None else batch.emptied_at
+            self._learn(batch, (emptied_at - start) / max(steps, 1))
+
+    def _learn(self, batch: Batch, share: float) -> None:
+        """Adapt to a round whose followers were carried for this `share` of its steps."""
+        self._attempts += 1
+        self._credit += batch.followers - share * (0.5 + batch.rows / _ROWS_PER_LEADER)
+        if batch.overflowed:
+            self._most_rows = self._rows = max(1, int(batch.rows * share * 0.8))
+        elif 2 * batch.followers > batch.rows:
+            fitting = batch.rows * MAX_LOG_BYTES // max(2 * batch.logged_bytes, 1)
+            self._rows = max(self._rows, min(4 * batch.rows, self._most_rows, fitting))
+
+
+def _state_bytes(machine: Machine) -> int:
+    """A bound on what one follower adds to a batch."""
+    kernel, warps = machine.kernel, math.ceil(math.prod(machine.geometry.block) / WARP_THREADS)
+    registers = sum(register.nbytes for register in kernel.initial_registers)
+    stacks = WARP_THREADS * sum(routine.frame_bytes for routine in kernel.routines)
+    per_cta = machine.shared_layout.end + warps * (registers + stacks)
+    return per_cta * math.prod(machine.cluster_shape)
