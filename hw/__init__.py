@@ -1,7 +1,7 @@
 """How fast can it go? CUDA C++ compiled by NVRTC, and SIMD microkernels for the CPU."""
 
 from tiletwin.hw import cpu
-from tiletwin.hw.calls.gpu_matmul import matmul, swiglu
+from tiletwin.hw.calls.gpu_matmul import grouped_matmul, grouped_swiglu, matmul, swiglu
 from tiletwin.hw.calls.gpu_quantize import quantize
 from tiletwin.hw.calls.launch import launch
 from tiletwin.hw.calls.unconfirmed import UnconfirmedKernelWarning
@@ -22,6 +22,8 @@ __all__ = [
     "compile_ptx",
     "cpu",
     "current_gpu",
+    "grouped_matmul",
+    "grouped_swiglu",
     "launch",
     "matmul",
     "quantize",

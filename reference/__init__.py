@@ -11,7 +11,7 @@ from tiletwin.reference.arithmetic import (
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError, TiletwinError
 from tiletwin.reference.base.gpus import Gpu, find_gpu
-from tiletwin.reference.calls.closed_form import matmul, swiglu
+from tiletwin.reference.calls.closed_form import grouped_matmul, grouped_swiglu, matmul, swiglu
 from tiletwin.reference.cpu import (
     BTileGenerator,
     DefaultKernel,
@@ -77,6 +77,8 @@ __all__ = [
     "explain_mma",
     "find_arithmetic",
     "find_gpu",
+    "grouped_matmul",
+    "grouped_swiglu",
     "layouts",
     "matmul",
     "mma",

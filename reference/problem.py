@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from tiletwin.reference.base.arrays import AnyArray, dtype_of
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
@@ -13,6 +15,8 @@ from tiletwin.reference.base.element_types import (
 )
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.gpus import Gpu, find_gpu
+from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.grouping import Grouping, check_ends_array
 from tiletwin.reference.scaling.quantized import FORMATS, Quantized
 
 Operand = AnyArray | Quantized
@@ -27,7 +31,7 @@ class Problem:
     """out[m, n] = a[m, k] · b[n, k]ᵀ. For SwiGLU, b is the weights and n is 2H."""
 
     gpu: Gpu
-    batch_shape: tuple[int, ...]  # a's axes before K, which flatten to m
+    batch_shape: tuple[int, ...]  # the output's axes before N, which flatten to m
     n: int
     k: int
     a_type: DType  # bfloat16 for an MX or NVFP4 operand
@@ -39,6 +43,8 @@ class Problem:
     use_fast_accum: bool | None = None
     order: str | None = None  # SwiGLU's, and None for a matmul
     has_bias: bool = False
+    grouping: Grouping | None = None  # if b is a stack of matrices
+    batch_invariant: bool = True
 
     @property
     def m(self) -> int:
@@ -47,6 +53,24 @@ class Problem:
     @property
     def out_shape(self) -> tuple[int, ...]:
         return (*self.batch_shape, self.n // 2 if self.order else self.n)
+
+    @property
+    def stack_shape(self) -> tuple[int, ...]:
+        """b's leading axes."""
+        return self.grouping.stack_shape if self.grouping else ()
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.grouping is not None and self.grouping.is_ragged
+
+    @property
+    def typical_groups(self) -> tuple[int, int]:
+        """(groups, rows in each), which is all that a choice of config can go by."""
+        return self.grouping.typical if self.grouping else (1, self.m)
+
+    def most_slabs(self, height: int) -> int:
+        """Count the tiles along m, at `height` rows each, that a kernel must be ready for."""
+        return self.grouping.most_slabs(height) if self.grouping else cdiv(self.m, height)
 
     @property
     def is_blockwise(self) -> bool:
@@ -72,7 +96,13 @@ def can_multiply(a_type: DType, b_type: DType) -> bool:
 
 
 def describe(
-    a: Operand, b: Operand, names: tuple[str, str], transpose_b: bool, gpu: str | Gpu, flip: str
+    a: Operand,
+    b: Operand,
+    ends: AnyArray | None,
+    names: tuple[str, str],
+    transpose_b: bool,
+    gpu: str | Gpu,
+    flip: str,
 ) -> Problem:
     """Read the shapes and types off the operands, and refuse a pair that cannot be multiplied.
 
@@ -82,9 +112,10 @@ def describe(
     (a_type, a_format), (b_type, b_format) = _kind(a, a_name), _kind(b, b_name)
     a_shape, b_shape = tuple(a.shape), tuple(b.shape)
     shapes = f"{a_name} has shape {a_shape} and {b_name} has shape {b_shape}"
-    if not a_shape or len(b_shape) != 2:
+    if not a_shape or len(b_shape) < 2:
         raise InvalidValueError(
-            f"{shapes}, but {a_name} must be [..., K] and {b_name} a matrix. Reshape them."
+            f"{shapes}, but {a_name} must be [..., K] and {b_name} a matrix, or a stack of them. "
+            "Reshape them."
         )
     if b_format and not transpose_b:
         raise InvalidValueError(
@@ -96,16 +127,23 @@ def describe(
             f"{a_name} is fp8_128x128 of shape {a_shape}, but a batch is multiplied as one matrix, "
             f"whose blocks must all be 128 rows high. Quantize {a_name} to fp8_1x128."
         )
-    n, k = b_shape if transpose_b else b_shape[::-1]
+    n, k = b_shape[-2:] if transpose_b else b_shape[:-3:-1]
     if a_shape[-1] != k:
         fix = f"Give both a K of {a_shape[-1]}"
         if a_shape[-1] == n:
             fix = f"Quantize {b_name} as [N, K]" if b_format else flip[0].upper() + flip[1:]
         stored = "[N, K]" if transpose_b else "[K, N]"
         raise InvalidValueError(f"{shapes}, read as {stored}, so they disagree on K. {fix}.")
-    if max(math.prod(a_shape[:-1]), n, k) > MAX_EXTENT:
+    batch_shape, grouping = _groups(a_shape, b_shape, ends, names, shapes)
+    if a_format == "fp8_128x128" and ends is not None:
         raise InvalidValueError(
-            f"{shapes}, but M, N and K are each at most {MAX_EXTENT}. Multiply in parts."
+            f"{a_name} is fp8_128x128, but a group may end inside a block of 128 rows. "
+            f"Quantize {a_name} to fp8_1x128."
+        )
+    if max(math.prod(batch_shape), math.prod(b_shape[:-2]), n, k) > MAX_EXTENT:
+        raise InvalidValueError(
+            f"{shapes}, but the rows of all matrices together, N and K are each at most "
+            f"{MAX_EXTENT}. Multiply in parts."
         )
     pair = f"{a_name} is {a_format or a_type} and {b_name} is {b_format or b_type}"
     if (a_format in BLOCKWISE_FORMATS) != (b_format in BLOCKWISE_FORMATS):
@@ -120,7 +158,8 @@ def describe(
         raise InvalidTypeError(f"{pair}, but {rule}.")
     return Problem(
         gpu=find_gpu(gpu),
-        batch_shape=a_shape[:-1],
+        batch_shape=batch_shape,
+        grouping=grouping,
         n=n,
         k=k,
         a_type=a_type,
@@ -130,6 +169,41 @@ def describe(
         b_format=b_format,
         transpose_b=transpose_b,
     )
+
+
+def _groups(
+    a_shape: tuple[int, ...],
+    b_shape: tuple[int, ...],
+    ends: AnyArray | None,
+    names: tuple[str, str],
+    shapes: str,
+) -> tuple[tuple[int, ...], Grouping | None]:
+    """Return the output's axes before N, and the groups. As in numpy, a vector is one row."""
+    a_name, b_name = names
+    a_stack, rows, b_stack = a_shape[:-2], a_shape[-2:-1], b_shape[:-2]
+    if ends is not None:
+        check_ends_array(ends)
+        if (len(a_shape), len(b_shape)) != (2, 3):
+            raise InvalidValueError(
+                f"{shapes}, but in a grouped call {a_name} is [T, K] and {b_name} has one matrix "
+                "for each group. Reshape them to two axes and three."
+            )
+        if tuple(ends.shape) != b_stack:
+            raise InvalidValueError(
+                f"ends has {ends.shape[0]} values, but {b_name} has {b_stack[0]} matrices. Pass "
+                "one end for each, with no 0 in front."
+            )
+        return rows, Grouping(stack_shape=b_stack, rows=rows[0])
+    if not b_stack:
+        return a_shape[:-1], None
+    try:
+        stack = np.broadcast_shapes(a_stack, b_stack)
+    except ValueError:
+        raise InvalidValueError(
+            f"{shapes}, but their leading axes {a_stack} and {b_stack} do not broadcast. "
+            "Counting from the last, make each pair equal, or one of them 1."
+        ) from None
+    return (*stack, *rows), Grouping.batch(a_stack, b_stack, math.prod(rows))
 
 
 def _kind(operand: Operand, name: str) -> tuple[DType, str | None]:

@@ -1,6 +1,6 @@
 """What does the kernel do, step by step? A numpy machine that executes PTX with no GPU."""
 
-from tiletwin.simulator.calls.checked_matmul import matmul, swiglu
+from tiletwin.simulator.calls.checked_matmul import grouped_matmul, grouped_swiglu, matmul, swiglu
 from tiletwin.simulator.calls.checked_quantize import quantize
 from tiletwin.simulator.calls.launch import launch
 from tiletwin.simulator.calls.run import BarrierState, Run, Stop
@@ -17,6 +17,8 @@ __all__ = [
     "SourceLine",
     "Stop",
     "Uninitialized",
+    "grouped_matmul",
+    "grouped_swiglu",
     "launch",
     "matmul",
     "quantize",

@@ -1,4 +1,4 @@
-"""`matmul` and `swiglu` on the GPU."""
+"""The products on the GPU."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -7,12 +7,14 @@ from tiletwin.hw.calls.unconfirmed import warn_unconfirmed
 from tiletwin.hw.lowering.matmul import check_out, lower_product, require_kernels
 from tiletwin.hw.lowering.operands import name_arrays
 from tiletwin.hw.program.launches import Program, Scalar, View
-from tiletwin.hw.runtime.out import assign, can_write_directly
+from tiletwin.hw.runtime.gpu_arrays import ordinal_of
+from tiletwin.hw.runtime.out import assign, can_write_directly, in_stream_order
 from tiletwin.hw.runtime.programs import run
 from tiletwin.reference.arithmetic.epilogue import Epilogue
-from tiletwin.reference.base.arrays import AnyArray, dtype_of
+from tiletwin.reference.base.arrays import AnyArray, dtype_of, like
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
+from tiletwin.reference.grouping import Ends, read_ends
 from tiletwin.reference.kernels.family import Config, Product
 from tiletwin.reference.problem import Operand
 from tiletwin.reference.scaling.quantized import Quantized
@@ -27,6 +29,7 @@ def matmul(
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
     epilogue: Epilogue | None = None,
+    batch_invariant: bool = True,
     out: AnyArray | None = None,
     stream: Any = None,
 ) -> AnyArray:
@@ -47,10 +50,11 @@ def matmul(
             out_dtype=out_dtype,
             use_fast_accum=use_fast_accum,
             epilogue=epilogue,
+            batch_invariant=batch_invariant,
         )
 
-    options = (config, transpose_b, out_dtype, use_fast_accum, None)
-    return _product(describe, options, a, b, epilogue, out, stream)
+    options = (config, transpose_b, out_dtype, use_fast_accum, batch_invariant, None)
+    return _product(describe, options, a, b, None, epilogue, out, stream)
 
 
 def swiglu(
@@ -62,6 +66,7 @@ def swiglu(
     order: str | None = None,
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
+    batch_invariant: bool = True,
     out: AnyArray | None = None,
     stream: Any = None,
 ) -> AnyArray:
@@ -80,11 +85,96 @@ def swiglu(
             order=order,
             out_dtype=out_dtype,
             use_fast_accum=use_fast_accum,
+            batch_invariant=batch_invariant,
         )
 
-    options = (config, "swiglu", out_dtype, use_fast_accum, order)
+    options = (config, "swiglu", out_dtype, use_fast_accum, batch_invariant, order)
     epilogue = None if bias is None else Epilogue(bias=bias)
-    return _product(describe, options, x, w, epilogue, out, stream)
+    return _product(describe, options, x, w, None, epilogue, out, stream)
+
+
+def grouped_matmul(
+    a: Operand,
+    b: Operand,
+    ends: Ends,
+    config: Config | None = None,
+    *,
+    transpose_b: bool | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool | None = None,
+    epilogue: Epilogue | None = None,
+    batch_invariant: bool = True,
+    out: AnyArray | None = None,
+    stream: Any = None,
+) -> AnyArray:
+    """Compute `reference.grouped_matmul` in one launch. The rest is as for `matmul`.
+
+    `ends` on a GPU is never read back, so it may change between replays of a CUDA graph. Nor is it
+    checked: the kernel clamps each end between the one before and T.
+    """
+    ends = _ends_beside(a, ends, stream)
+
+    def describe(gpu: Gpu) -> Product[Any]:
+        return check_matmul(
+            a,
+            b,
+            config,
+            gpu=gpu,
+            transpose_b=transpose_b,
+            out_dtype=out_dtype,
+            use_fast_accum=use_fast_accum,
+            epilogue=epilogue,
+            batch_invariant=batch_invariant,
+            ends=ends,
+        )
+
+    options = (config, transpose_b, out_dtype, use_fast_accum, batch_invariant, None)
+    return _product(describe, options, a, b, ends, epilogue, out, stream)
+
+
+def grouped_swiglu(
+    x: Operand,
+    w: Operand,
+    ends: Ends,
+    bias: AnyArray | None = None,
+    config: Config | None = None,
+    *,
+    order: str | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool | None = None,
+    batch_invariant: bool = True,
+    out: AnyArray | None = None,
+    stream: Any = None,
+) -> AnyArray:
+    """Compute `reference.grouped_swiglu` in one launch. The rest is as for `grouped_matmul`."""
+    ends = _ends_beside(x, ends, stream)
+
+    def describe(gpu: Gpu) -> Product[Any]:
+        return check_swiglu(
+            x,
+            w,
+            bias,
+            config,
+            gpu=gpu,
+            order=order,
+            out_dtype=out_dtype,
+            use_fast_accum=use_fast_accum,
+            batch_invariant=batch_invariant,
+            ends=ends,
+        )
+
+    options = (config, "swiglu", out_dtype, use_fast_accum, batch_invariant, order)
+    epilogue = None if bias is None else Epilogue(bias=bias)
+    return _product(describe, options, x, w, ends, epilogue, out, stream)
+
+
+def _ends_beside(a: Operand, ends: Ends, stream: Any) -> AnyArray:
+    """Check ends that are on the host, and send them to where `a` is."""
+    if not isinstance(ends, list | tuple) and ordinal_of(ends, "ends") is not None:
+        return ends
+    checked, rows = read_ends(ends, a), a.data if isinstance(a, Quantized) else a
+    with in_stream_order(rows, stream):
+        return like(checked, rows)
 
 
 def _product(
@@ -92,11 +182,12 @@ def _product(
     options: Hashable,
     a: Operand,
     b: Operand,
+    ends: AnyArray | None,
     epilogue: Epilogue | None,
     out: AnyArray | None,
     stream: Any,
 ) -> AnyArray:
-    named = name_arrays(a, b, epilogue)
+    named = name_arrays(a, b, epilogue, ends)
     out_kind = None
     if out is not None:
         if can_write_directly(out, named):

@@ -2,9 +2,10 @@
 //
 // Constants: OUT, BIAS and RESIDUAL are types (Absent if there is none). HAS_TENSOR_SCALE,
 // HAS_SCALE and RELU switch steps on. GATED is SwiGLU, and UP_FIRST says which of its two rows
-// comes first in memory.
+// comes first in memory. WHOLE_VECTORS says that 16-byte stores suit the output.
 #pragma once
 #include "floats.cuh"
+#include "groups.cuh"
 
 struct Absent {};
 
@@ -30,17 +31,37 @@ struct TensorScale {
 struct Output {
   Matrix<OUT> out;
   Matrix<const BIAS> bias;  // one row, or two for SwiGLU
+  int64_t bias_matrix_stride;  // to the bias of b's next matrix
   Matrix<const RESIDUAL> residual;
   TensorScale a_scale, b_scale;
   float scale;
   int rows, columns;  // of `out`
 };
 
+// Zeroes the rows that are in no group. `warps` warps share the work, and this is number `warp`.
+INLINE void clear_unused_rows(const Output& output, const Groups& groups, int64_t warp,
+                              int64_t warps) {
+  constexpr int STEP = WHOLE_VECTORS ? 16 / sizeof(OUT) : 1;
+  for (int64_t m = groups.last_end() + warp; m < output.rows; m += warps) {
+    for (int n = lane_index() * STEP; n < output.columns; n += WARP_THREADS * STEP) {
+      if constexpr (WHOLE_VECTORS) reinterpret_cast<uint4&>(output.out.at(m, n)) = {};
+      else output.out.at(m, n) = round_to<OUT>(0.0f);
+    }
+  }
+}
+
+// The output as one group sees it: m counts the rows of a, and the last row is the group's.
 struct Epilogue : Output {
   float alpha = 1.0f;
 
   // Reads global memory, so build it after griddepcontrol_wait.
-  INLINE explicit Epilogue(const Output& output) : Output(output) {
+  INLINE Epilogue(const Output& output, const Group& group) : Output(output) {
+    if constexpr (HAS_GROUPS) {
+      rows = group.end;
+      out.data += group.out_shift * out.row_stride;
+      residual.data += group.out_shift * residual.row_stride;
+      bias.data += group.matrix * bias_matrix_stride;
+    }
     if constexpr (HAS_TENSOR_SCALE) {
       alpha = __fdiv_rn(__fmul_rn(a_scale.numerator(), b_scale.numerator()),
                         __fmul_rn(a_scale.denominator(), b_scale.denominator()));

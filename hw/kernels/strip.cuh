@@ -27,7 +27,7 @@ struct Strip {
 
   const float (&sums)[COLUMNS / 2];
   const Epilogue& epilogue;
-  int row, column;  // of the first accumulator, in the whole product
+  int row, column;  // of the first accumulator, as rows of the two operands
 
   // Where the outputs of a block begin.
   INLINE Position corner(int block) const {
@@ -100,5 +100,19 @@ struct Strip {
       }
     }
     return corner(chunk * CHUNK_BLOCKS);
+  }
+
+  // Sends a staged box on without TMA. Each lane stores 16 bytes of a row at a time.
+  INLINE void store_box(uint32_t box, Position corner) const {
+    constexpr int VECTOR = 16 / sizeof(OUT), VECTORS = BOX_ROWS * BOX_COLUMNS / VECTOR;
+#pragma unroll
+    for (int turn = 0; turn < cdiv(VECTORS, WARP_THREADS); ++turn) {
+      const int element = (turn * WARP_THREADS + lane_index()) * VECTOR;
+      const int m = element / BOX_COLUMNS, n = element % BOX_COLUMNS;
+      if (VECTORS % WARP_THREADS && m >= BOX_ROWS) break;
+      const uint4 vector = shared_at<uint4>(box + box_offset(m, n));
+      OUT* target = epilogue.out.data + (corner.m + m) * epilogue.out.row_stride + corner.n + n;
+      if (epilogue.contains(corner.m + m, corner.n + n)) *reinterpret_cast<uint4*>(target) = vector;
+    }
   }
 };

@@ -16,6 +16,7 @@ struct TmaLoad {
   const TensorMap& map;
   uint32_t barrier;  // is credited with the box's bytes, even those filled in past an edge
   uint16_t ctas;     // with multicast, a bit for each rank that receives the box and the credit
+  int matrix;        // of a stack
 };
 
 // Bytes that are read only once should push nothing else out of L2. All other loads go without a
@@ -49,8 +50,18 @@ INLINE void tma_load(const TmaLoad& load, uint32_t destination, int x, int y) {
 }
 
 template <bool MULTICAST, bool STREAMED = false>
+INLINE void tma_load(const TmaLoad& load, uint32_t destination, int x, int y, int z) {
+  TMA_LOAD("3d", "%5, %6, %7", "r"(x), "r"(y), "r"(z));
+}
+
+template <bool MULTICAST, bool STREAMED = false>
 INLINE void tma_load(const TmaLoad& load, uint32_t destination, int x, int y, int z, int w) {
   TMA_LOAD("4d", "%5, %6, %7, %8", "r"(x), "r"(y), "r"(z), "r"(w));
+}
+
+template <bool MULTICAST, bool STREAMED = false>
+INLINE void tma_load(const TmaLoad& load, uint32_t destination, int x, int y, int z, int w, int v) {
+  TMA_LOAD("5d", "%5, %6, %7, %8, %9", "r"(x), "r"(y), "r"(z), "r"(w), "r"(v));
 }
 
 INLINE void tma_store(const TensorMap& map, uint32_t source, int x, int y) {

@@ -5,15 +5,21 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tiletwin.hw.lowering.blackwell_operands import packed_elements, row_axes, scale_atoms
+from tiletwin.hw.lowering.blackwell_operands import (
+    STACKED_ORDERS,
+    packed_elements,
+    row_axes,
+    scale_atoms,
+)
 from tiletwin.hw.lowering.copy import aligned_rows
+from tiletwin.hw.lowering.groups import groups_argument
 from tiletwin.hw.lowering.output import Defines, Output
 from tiletwin.hw.lowering.widen import lower_widen
 from tiletwin.hw.program.launches import Launch, Program, TensorMap
 from tiletwin.hw.program.source import our_source
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.blackwell import BlockScaledSmem, SwiGLUKernelConstants
-from tiletwin.reference.kernels.blackwell.choice import plan_for
+from tiletwin.reference.kernels.blackwell.choice import grid_for, plan_for
 from tiletwin.reference.kernels.blackwell.config import ATOM_ROWS, Tcgen05Config
 from tiletwin.reference.kernels.blackwell.pipelines import EPILOGUE_THREADS, WARPS, BarrierRing
 from tiletwin.reference.kernels.blackwell.swiglu_constants import BIAS_PER_LANE
@@ -44,6 +50,7 @@ def lower_blackwell(program: Program, output: Output, config: Tcgen05Config) -> 
     a, b = _load(program, output, plan, "a"), _load(program, output, plan, "b")
     tiles = _buffer(plan, "c")
     staged = tiles is not _NO_BUFFER and output.takes_whole_vectors
+    staged = staged and not problem.grouping  # TMA would not stop at a group's end
     out_map = TensorMap(output.out, plan.c_box, tiles.swizzle) if staged else a.map
 
     defines = _plan_defines(plan) | _instruction_defines(plan) | output.epilogue_defines()
@@ -51,18 +58,27 @@ def lower_blackwell(program: Program, output: Output, config: Tcgen05Config) -> 
         "A_PLAN": a.constants,
         "B_PLAN": b.constants,
         "STAGED": staged,
-        "WHOLE_VECTORS": output.takes_whole_vectors,
     }
+    groups = groups_argument(problem, output.views.ends)
     k_groups = np.int32(cdiv(problem.k, config.k_tile_elements * config.k_group_size))
     program.launches.append(
         Launch(
             source=our_source("blackwell/matmul.cu", defines),
             entry="blackwell_matmul",
-            grid=config.grid_dim(problem.m, problem.n),
+            grid=grid_for(problem, config),
             block=(plan.num_threads, 1, 1),
             cluster=(config.cluster_shape[0], config.cluster_shape[1], 1),
             shared_bytes=plan.shared_memory.total_bytes,
-            args=(a.map, b.map, a.scales_map, b.scales_map, out_map, output.argument(), k_groups),
+            args=(
+                a.map,
+                b.map,
+                a.scales_map,
+                b.scales_map,
+                out_map,
+                output.argument(),
+                groups,
+                k_groups,
+            ),
             buffers=plan.shared_memory.buffers,
         )
     )
@@ -73,7 +89,7 @@ def _load(program: Program, output: Output, plan: Plan, name: str) -> _Loaded:
     is_weights = (name == "b") != config.AB_swapped
     views = output.views.b if is_weights else output.views.a
     format = FORMATS.get((problem.b_format if is_weights else problem.a_format) or "")
-    stacked = is_weights and problem.order in ("gate_up", "up_gate")
+    stacked = is_weights and problem.order in STACKED_ORDERS
     tensor_memory = plan.tensor_memory
     box_layout, scale_rows, scales_column = {
         "a": (plan.ADescLayout, config.block_tile_shape[0], tensor_memory.sfa_column(0)),
@@ -86,20 +102,20 @@ def _load(program: Program, output: Output, plan: Plan, name: str) -> _Loaded:
         data = aligned_rows(program, views.data)
     elif config.scaling_kind:
         data = packed_elements(program, views.data, format, problem.k, config.mma_kind)
-        atoms = scale_atoms(program, views.scales, format, scale_rows, stacked)
-        scales_map = TensorMap(atoms, (bands, config.num_sf_k_tiles, atoms.shape[2]))
+        atoms = scale_atoms(program, output, config, is_weights, scale_rows)
+        scales_map = TensorMap(atoms, (1, bands, config.num_sf_k_tiles, atoms.shape[-1]))
     else:
-        shape = (views.data.shape[0], problem.k)
-        data = lower_widen(program, format, views.data, views.scales, shape, problem.gpu)
+        data = lower_widen(program, format, views.data, views.scales, problem.k)
 
     _, box_rows, depth = box_layout.sizes
     box = (box_rows // 2, 2, depth) if stacked else box_layout.sizes
-    tensor_map = TensorMap(row_axes(data, stacked), box, LINE_BYTES)
+    tensor_map = TensorMap(row_axes(data, stacked), (1, *box), LINE_BYTES)
     tiles, scales = _buffer(plan, name), _buffer(plan, f"sf{name}")
     constants = _members(
         offset=tiles.offset,
         tile_bytes=tiles.stage_bytes,
         box_rows=box_rows,
+        is_weights=is_weights,
         stacked=stacked,
         scales_offset=scales.offset,
         scales_bytes=scales.stage_bytes,
@@ -125,6 +141,7 @@ def _plan_defines(plan: Plan) -> Defines:
         "CLUSTER_N": cluster_n,
         "CLUSTER_SIZE": cluster_m * cluster_n,
         "SWAPPED": config.AB_swapped,
+        "SLAB_ROWS": config.slab_rows,
         "K_GROUP_SIZE": config.k_group_size,
         "RASTER_ALONG_N": config.raster_order == "along_n",
         "STRIP_WIDTH": config.block_swizzle_size,

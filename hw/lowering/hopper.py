@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tiletwin.hw.lowering.copy import aligned_rows
+from tiletwin.hw.lowering.groups import groups_argument
 from tiletwin.hw.lowering.operands import OperandViews
 from tiletwin.hw.lowering.output import Defines, Output, pair_rows
 from tiletwin.hw.lowering.widen import lower_widen
@@ -56,7 +57,7 @@ def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
     defines = _plan_defines(plan) | output.strip_defines(config.AB_swapped, staging)
     defines |= _instruction_defines(plan, a.mn_major, b.mn_major)
     defines |= {"A_PLAN": a.constants, "B_PLAN": b.constants, "PDL_WAIT": waits}
-    work, clusters = _work(problem, plan)
+    work, clusters = _work(output, plan)
     program.launches.append(
         Launch(
             source=our_source("hopper/matmul.cu", defines),
@@ -72,19 +73,23 @@ def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
     )
 
 
-def _work(problem: Problem, plan: WgmmaPlan) -> tuple[Argument, int]:
+def _work(output: Output, plan: WgmmaPlan) -> tuple[Argument, int]:
     """Return `struct Work`, and how many clusters stay resident to do it."""
-    config = plan.config
-    across, down, partitions = config.grid_dim(problem.m, problem.n)
+    problem, config = output.problem, plan.config
     (bm, bn, _), (cluster_m, cluster_n, _) = config.block_tile_shape, config.cluster_shape
+    across, down, partitions = config.grid_dim(problem.typical_groups[1], problem.n)
     down, across = cdiv(down, cluster_m), cdiv(across, cluster_n)
-    clusters = min(down * across * partitions, plan.resident_clusters(problem.gpu))
+    slab_tiles = down if config.AB_swapped else across
+    tiles = problem.most_slabs(plan.slab_rows) * slab_tiles
+    clusters = min(tiles * partitions, plan.resident_clusters(problem.gpu))
+    if problem.is_ragged and not config.AB_swapped:
+        down *= 2  # so that a group which is larger than most is not cut into slivers
     square = math.sqrt(clusters * (bn * cluster_n) / (bm * cluster_m))
     band = cdiv(down, max(1, round(down / square)))
     partition_depth = config.k_slices(problem.k)[0][0].stop
-    gate_stride, h_stride = pair_rows(problem, View.dense("w", UINT8, (problem.n,))).strides
-    members = (down, across, band, problem.k, partition_depth, h_stride, gate_stride)
-    return tuple(map(np.int32, members)), clusters
+    gate_stride, h_stride = pair_rows(problem, View.dense("w", UINT8, (problem.n,)), -1).strides
+    members = (slab_tiles, band, problem.k, partition_depth, h_stride, gate_stride)
+    return (groups_argument(problem, output.views.ends), *map(np.int32, members)), clusters
 
 
 def _load(
@@ -92,29 +97,29 @@ def _load(
 ) -> _Loaded:
     operand = plan.a if name == "a" else plan.b
     is_weights = (name == "b") != plan.config.AB_swapped
-    rows = problem.n if is_weights else problem.m
     format = FORMATS.get((problem.b_format if is_weights else problem.a_format) or "")
     data, scales = views.data, views.scales
     if format and scales and not operand.rows_per_scale:
-        data = lower_widen(program, format, data, scales, (rows, problem.k), problem.gpu)
+        data = lower_widen(program, format, data, scales, problem.k)
         format = scales = None
 
     # wgmma can transpose 16-bit tiles as it reads them. Any other layout is copied first.
     size = data.dtype.itemsize
     mn_major = size == 2 and not data.is_aligned and data.T.is_aligned
     mn_major = mn_major and operand.rows % PANEL_ROWS == 0 and not operand.gated
+    mn_major = mn_major and (is_weights or not problem.grouping)  # a group starts on any row
     depth, gated_box_rows = operand.row_bytes // size, 0
     if mn_major:
-        tensor_map = TensorMap(data.T, (depth // operand.parts, PANEL_ROWS), ROW_BYTES)
+        tensor_map = _tensor_map(data.T, (depth // operand.parts, PANEL_ROWS), ROW_BYTES)
     elif operand.gated:
         pairs = pair_rows(problem, aligned_rows(program, data))
         tensor_map = _gated_map(pairs, operand, depth, operand.row_bytes)
         gated_box_rows = math.prod(tensor_map.box[:-1])
     else:
         box = (operand.rows // operand.parts, depth)
-        tensor_map = TensorMap(aligned_rows(program, data), box, operand.row_bytes)
+        tensor_map = _tensor_map(aligned_rows(program, data), box, operand.row_bytes)
 
-    across, down, _ = plan.config.grid_dim(problem.m, problem.n)
+    across, down, _ = plan.config.grid_dim(problem.typical_groups[1], problem.n)
     readers, others = (across, down) if name == "a" else (down, across)
     major: Major = "mn" if mn_major else "k"
     tile = operand_tile(operand.rows, ROW_BYTES // size, size, major, ROW_BYTES)
@@ -126,6 +131,7 @@ def _load(
         "row_bytes": operand.row_bytes,
         "tiles": operand.tiles,
         "per_coordinate": format.per_byte if format else 1,
+        "is_stack": int(len(data.shape) == 3),
         "mn_major": int(mn_major),
         "streamed": int(readers <= operand.sharers < others),
         "sharers": operand.sharers,
@@ -146,15 +152,20 @@ def _load(
     )
 
 
+def _tensor_map(view: View, box: tuple[int, ...], swizzle: int = 0) -> TensorMap:
+    """A stack has one more axis than its box, which never spans two matrices."""
+    return TensorMap(view, (1,) * (len(view.shape) - len(box)) + box, swizzle)
+
+
 def _gated_map(weights: View, operand: OperandPlan, depth: int, swizzle: int) -> TensorMap:
-    """Have TMA alternate 8 gate rows with their 8 up rows, from [2, H, K] with any strides."""
-    (_, h, k), (gate_stride, h_stride, k_stride) = weights.shape, weights.strides
+    """Have TMA alternate 8 gate rows with their 8 up rows, from [..., 2, H, K] with any strides."""
+    (*stack, _, h, k), (*steps, gate_stride, h_stride, k_stride) = weights.shape, weights.strides
     groups = operand.rows // operand.parts // (2 * GATE_ROWS) if h % GATE_ROWS == 0 else 1
     # TMA checks each axis by itself, so it could not clip a last group that is only part full.
     shape = (h // GATE_ROWS, 2, GATE_ROWS, k) if groups > 1 else (1, 2, h, k)
     strides = (GATE_ROWS * h_stride, gate_stride, h_stride, k_stride)
-    view = replace(weights, shape=shape, strides=strides)
-    return TensorMap(view, (groups, 2, GATE_ROWS, depth), swizzle)
+    view = replace(weights, shape=(*stack, *shape), strides=(*steps, *strides))
+    return _tensor_map(view, (groups, 2, GATE_ROWS, depth), swizzle)
 
 
 def _scales_map(
@@ -162,11 +173,11 @@ def _scales_map(
 ) -> TensorMap:
     """Describe the scales as rows of bytes, with the rows in the order of the tile's."""
     scales = aligned_rows(program, scales)
-    (rows, columns), (pitch, size) = scales.shape, scales.strides
-    view = replace(scales, dtype=UINT8, shape=(rows, columns * size), strides=(pitch, 1))
+    (*rows, columns), (*pitches, size) = scales.shape, scales.strides
+    view = replace(scales, dtype=UINT8, shape=(*rows, columns * size), strides=(*pitches, 1))
     if operand.gated and operand.rows_per_scale == 1:
         return _gated_map(pair_rows(problem, view), operand, SCALE_BATCH_BYTES, 0)
-    return TensorMap(view, (operand.scale_boxes[1], SCALE_BATCH_BYTES))
+    return _tensor_map(view, (operand.scale_boxes[1], SCALE_BATCH_BYTES))
 
 
 def _plan_defines(plan: WgmmaPlan) -> Defines:
@@ -181,6 +192,7 @@ def _plan_defines(plan: WgmmaPlan) -> Defines:
         "K_PARTITIONS": config.num_k_partitions,
         "CLUSTER_M": config.cluster_shape[0],
         "CLUSTER_N": config.cluster_shape[1],
+        "SLAB_ROWS": plan.slab_rows,
         "THREADS": config.num_threads,
         "CONSUMERS": config.num_consumer,
         "PRODUCER_REGISTERS": plan.registers[0],

@@ -63,7 +63,7 @@ def lower_product(
 
     final = Output(problem, gather_views(problem, a, b, epilogue, named, out))
     append_kernel = next(x.append_kernel for x in _LOWERINGS if x.family is product.family)
-    if problem.k == 0:
+    if problem.k == 0 or 0 in problem.stack_shape:
         lower_reduce(program, final, None)
     elif len(chains.partitions) > 1:
         partials = partial_output(program, final, chains)

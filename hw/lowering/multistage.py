@@ -5,14 +5,16 @@ import math
 import numpy as np
 
 from tiletwin.hw.lowering.copy import aligned_rows
+from tiletwin.hw.lowering.groups import groups_argument
 from tiletwin.hw.lowering.operands import OperandViews
 from tiletwin.hw.lowering.output import Defines, Output, pair_rows
 from tiletwin.hw.lowering.widen import lower_widen
-from tiletwin.hw.program.launches import VECTOR_BYTES, Argument, Launch, Program, View
+from tiletwin.hw.program.launches import VECTOR_BYTES, Argument, Dim3, Launch, Program, View
 from tiletwin.hw.program.source import our_source
 from tiletwin.reference.base.element_types import E4M3, FP8_TYPES, PTX_NAMES
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
+from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.multistage.plan import MultistagePlan, TilePlan
 from tiletwin.reference.kernels.promotion import PROMOTION_INTERVAL
@@ -21,7 +23,6 @@ from tiletwin.reference.layouts.staging import SLOT_BYTES
 from tiletwin.reference.problem import Problem
 from tiletwin.reference.scaling.quantized import FORMATS
 
-MAX_GRID_Y = 65535
 MAX_PITCH_BYTES = (2**32 - 1) * VECTOR_BYTES
 
 
@@ -40,22 +41,19 @@ def lower_multistage(program: Program, output: Output, config: MatmulConfig) -> 
     defines = _plan_defines(plan, problem) | _instruction_defines(plan, problem.gpu)
     defines |= output.strip_defines(config.AB_swapped, staging) | {"PDL_WAIT": waits}
     defines |= {"A_PLAN": tile_constants(plan.a, a), "B_PLAN": tile_constants(plan.b, b)}
-    across, down, partitions = config.grid_dim(problem.m, problem.n)
+    work, grid = _work(output, plan)
     program.launches.append(
         Launch(
             source=our_source("multistage/matmul.cu", defines),
             entry="multistage_matmul",
-            # The kernel only counts its CTAs, so a grid that is too tall can lie flat.
-            grid=(across, down, partitions)
-            if down <= MAX_GRID_Y
-            else (across * down, 1, partitions),
+            grid=grid,
             block=config.block_dim,
             shared_bytes=plan.shared_memory.total_bytes,
             args=(
                 _operand(problem, a, plan.a),
                 _operand(problem, b, plan.b),
                 output.argument(),
-                _work(plan, problem),
+                work,
             ),
             overlaps_previous=config.pdl_level > 0 and problem.gpu.capability >= 90,
             buffers=plan.shared_memory.buffers,
@@ -66,7 +64,7 @@ def lower_multistage(program: Program, output: Output, config: MatmulConfig) -> 
 def tile_constants(tile: TilePlan, data: View) -> str:
     """Spell a tile's plan as `struct TilePlan`."""
     low, high = tile.traded_k_bits
-    line_bytes = data.shape[1 if tile.major == "k" else 0] * tile.itemsize
+    line_bytes = data.shape[-1 if tile.major == "k" else -2] * tile.itemsize
     members = {
         "rows": tile.rows,
         "depth": tile.depth,
@@ -87,40 +85,49 @@ def _readable(
 ) -> tuple[View, Major]:
     """Return an operand [rows, K] that cp.async can read, and the direction that it runs in."""
     data = views.data
-    rows, format = (problem.n, problem.b_format) if is_weights else (problem.m, problem.a_format)
+    format = problem.b_format if is_weights else problem.a_format
     if format and views.scales:
-        shape = (rows, problem.k)
-        data = lower_widen(program, FORMATS[format], data, views.scales, shape, problem.gpu)
+        data = lower_widen(program, FORMATS[format], data, views.scales, problem.k)
     if data.is_aligned:
         return data, "k"
-    # SwiGLU gathers single rows of the weights, so those must be K-major.
-    if abs(data.strides[0]) < abs(data.strides[1]) and not (is_weights and problem.order):
+    # SwiGLU gathers single rows of the weights, and a group starts on any row of a.
+    needs_k_major = problem.order if is_weights else problem.grouping
+    if abs(data.strides[-2]) < abs(data.strides[-1]) and not needs_k_major:
         return aligned_rows(program, data.T).T, "mn"
     return aligned_rows(program, data), "k"
 
 
 def _operand(problem: Problem, data: View, tile: TilePlan) -> Argument:
     """The members of `struct GlobalMatrix`."""
-    rows, pitch, pair_offset = data.shape[0], data.strides[0 if tile.major == "k" else 1], 0
+    rows, pitch, pair_offset = data.shape[-2], data.strides[-2 if tile.major == "k" else -1], 0
     if tile.gated:
         pairs = pair_rows(problem, data)
-        rows, (pair_offset, pitch, _) = pairs.shape[1], pairs.strides
+        rows, (pair_offset, pitch, _) = pairs.shape[-2], pairs.strides[-3:]
     if pitch > MAX_PITCH_BYTES:
         raise InvalidValueError(
             f"{data.name} has a stride of {pitch} bytes, and the limit is {MAX_PITCH_BYTES}. "
             "Pass a contiguous copy."
         )
-    return data, np.int64(pair_offset), np.uint32(pitch // VECTOR_BYTES), np.int32(rows)
+    return (
+        data,
+        data.matrix_stride * tile.itemsize,
+        np.int64(pair_offset),
+        np.uint32(pitch // VECTOR_BYTES),
+        np.int32(rows),
+    )
 
 
-def _work(plan: MultistagePlan, problem: Problem) -> Argument:
-    """The members of `struct Work`."""
-    config, gpu = plan.config, problem.gpu
-    across, down, _ = config.grid_dim(problem.m, problem.n)
+def _work(output: Output, plan: MultistagePlan) -> tuple[Argument, Dim3]:
+    """Return the members of `struct Work`, and a grid with a CTA for each tile."""
+    problem, config, gpu = output.problem, plan.config, output.problem.gpu
     bm, bn, _ = config.block_tile_shape
+    slab_rows, columns = (bn, bm) if config.AB_swapped else (bm, bn)
+    slab_tiles = cdiv(problem.n, columns)
+    down = slab_tiles if config.AB_swapped else problem.most_slabs(bm)
     band = min(down, max(1, round(math.sqrt(gpu.sm_count * plan.resident_ctas(gpu) * bn / bm))))
-    partition_depth = config.k_slices(problem.k)[0][-1].stop
-    return tuple(map(np.int32, (down, across, band, problem.k, partition_depth)))
+    members = (slab_tiles, band, problem.k, config.k_slices(problem.k)[0][-1].stop)
+    work = (groups_argument(problem, output.views.ends), *map(np.int32, members))
+    return work, (problem.most_slabs(slab_rows) * slab_tiles, 1, config.num_k_partitions)
 
 
 def _plan_defines(plan: MultistagePlan, problem: Problem) -> Defines:

@@ -12,7 +12,7 @@ from tiletwin.reference.scaling.quantized import Quantized
 
 @dataclass(frozen=True)
 class OperandViews:
-    """One operand as [rows, K], whatever its strides. A `Quantized` one has scales as well."""
+    """One operand as [rows, K], or b as a stack [matrices, N, K], whatever its strides."""
 
     data: View
     scales: View | None = None
@@ -27,13 +27,16 @@ class Views:
     a: OperandViews
     b: OperandViews
     out: View  # [M, N], or [M, H] for SwiGLU
-    bias: View | None = None
+    ends: View | None = None
+    bias: View | None = None  # [1, N], or [matrices, N]
     residual: View | None = None
     scale: Scalar | None = None
     relu: bool = False
 
 
-def name_arrays(a: Operand, b: Operand, epilogue: Epilogue | None) -> dict[str, AnyArray | float]:
+def name_arrays(
+    a: Operand, b: Operand, epilogue: Epilogue | None, ends: AnyArray | None = None
+) -> dict[str, AnyArray | float]:
     """Give a name to each array and number that may change from one call to the next."""
     named: dict[str, AnyArray | float] = {}
     for name, operand in (("a", a), ("b", b)):
@@ -50,6 +53,8 @@ def name_arrays(a: Operand, b: Operand, epilogue: Epilogue | None) -> dict[str, 
             named["bias"] = epilogue.bias
         if epilogue.residual is not None:
             named["residual"] = epilogue.residual
+    if ends is not None:
+        named["ends"] = ends
     return named
 
 
@@ -63,7 +68,12 @@ def gather_views(
 ) -> Views:
     """Arrange the views of `name_arrays`'s names, with batch axes flattened and b as [N, K]."""
     arrays = {name: view for name, view in named.items() if isinstance(view, View)}
-    matrices = {name: view.as_matrix() for name, view in arrays.items()}
+    matrices = {
+        name: view.as_stack()
+        if problem.grouping and name.partition(".")[0] == "b"
+        else view.as_matrix()
+        for name, view in arrays.items()
+    }
 
     def operand(name: str, value: Operand) -> OperandViews:
         return OperandViews(
@@ -78,7 +88,8 @@ def gather_views(
         a=operand("a", a),
         b=weights if problem.transpose_b else replace(weights, data=weights.data.T),
         out=out.as_matrix(),
-        bias=arrays.get("bias"),
+        ends=arrays.get("ends"),
+        bias=matrices.get("bias"),
         residual=matrices.get("residual"),
         scale=Scalar("scale") if "scale" in named else None,
         relu=bool(epilogue and epilogue.relu),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tiletwin.hw.lowering.groups import group_defines
 from tiletwin.hw.lowering.operands import OperandViews, Views
 from tiletwin.hw.program.launches import VECTOR_BYTES, Argument, Scalar, View
 from tiletwin.reference.base.element_types import FLOAT32, PTX_NAMES, DType
@@ -18,18 +19,16 @@ def cuda_type(dtype: DType) -> str:
     return "f32" if dtype == FLOAT32 else PTX_NAMES[dtype]
 
 
-def pair_rows(problem: Problem, rows: View) -> View:
-    """Split axis 0 of SwiGLU's [2H, ...] into [2, H, ...]: the rows that come first, and the rest.
+def pair_rows(problem: Problem, view: View, axis: int = -2) -> View:
+    """Split SwiGLU's axis of 2H into [2, H]: the rows that come first, and the rest.
 
     Whatever the order, that is only a change of strides.
     """
     gate, up = problem.gate_and_up
-    stride, *others = rows.strides
-    return replace(
-        rows,
-        shape=(2, problem.n // 2, *rows.shape[1:]),
-        strides=(abs(up.start - gate.start) * stride, gate.step * stride, *others),
-    )
+    shape, strides, axis = list(view.shape), list(view.strides), axis % len(view.shape)
+    shape[axis : axis + 1] = 2, problem.n // 2
+    strides[axis : axis + 1] = abs(up.start - gate.start) * strides[axis], gate.step * strides[axis]
+    return replace(view, shape=tuple(shape), strides=tuple(strides))
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,9 @@ class Output:
             "HAS_SCALE": views.scale is not None,
             "RELU": views.relu,
             "GATED": self.gated,
+            "WHOLE_VECTORS": self.takes_whole_vectors,
             "UP_FIRST": self.problem.order == "up_gate",
-        }
+        } | group_defines(self.problem, views.ends)
 
     def strip_defines(self, swapped: bool, staging: Staging | None) -> Defines:
         """The epilogue's constants, and those of the route that a warp's strips take."""
@@ -84,11 +84,13 @@ class Output:
         """The members of `struct Output`."""
         views = self.views
         bias = views.bias and (
-            pair_rows(self.problem, views.bias) if self.gated else views.bias.as_matrix()
+            pair_rows(self.problem, views.bias, -1) if self.gated else views.bias
         )
+        has_a_bias_a_matrix = views.bias is not None and views.bias.shape[0] > 1
         return (
             _matrix(self.out),
             _matrix(bias),
+            bias.stride(0) if bias and has_a_bias_a_matrix else np.int64(0),
             _matrix(views.residual),
             _tensor_scale(views.a),
             _tensor_scale(views.b),
@@ -99,7 +101,7 @@ class Output:
 
 
 def _matrix(view: View | None) -> Argument:
-    return (view, view.stride(0), view.stride(1)) if view else (None, np.int64(0), np.int64(0))
+    return (view, view.stride(-2), view.stride(-1)) if view else (None, np.int64(0), np.int64(0))
 
 
 def _tensor_scale(operand: OperandViews) -> Argument:

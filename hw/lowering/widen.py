@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tiletwin.hw.lowering.copy import all_rows, restacked
 from tiletwin.hw.program.launches import Launch, Program, View
 from tiletwin.hw.program.source import our_source
 from tiletwin.reference.base.element_types import BFLOAT16, E8M0, PTX_NAMES
-from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.scaling.formats import BlockFormat, find_format
 
@@ -19,19 +19,18 @@ def lower_widen(
     format: str | BlockFormat,
     data: View,
     scales: View,
-    shape: tuple[int, ...],
-    gpu: Gpu,
+    k: int,
 ) -> View:
     """Add a launch that makes the bits of `reference.quantized.widen`, and return its output.
 
-    `data` and `scales` are matrices with any strides, and `shape` is the logical [rows, K]. The
-    kernel is the same on every GPU.
+    `data` and `scales` are matrices, or stacks of them, with any strides.
     """
     format = find_format(format)
-    rows, k = shape
-    wide = program.scratch(f"{format.name} widened", BFLOAT16, shape)
+    stack, data, scales = data, all_rows(program, data), all_rows(program, scales)
+    rows = data.shape[0]
+    wide = program.scratch(f"{format.name} widened", BFLOAT16, (rows, k))
     if rows == 0 or k == 0:
-        return wide
+        return restacked(wide, stack)
     run_bytes = RUN // format.per_byte
     is_aligned = data.strides[1] == 1 and all(
         value % run_bytes == 0 for value in (data.misalignment + data.offset, data.strides[0])
@@ -58,4 +57,4 @@ def lower_widen(
             ),
         )
     )
-    return wide
+    return restacked(wide, stack)

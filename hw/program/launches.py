@@ -54,7 +54,9 @@ class View:
 
     @property
     def T(self) -> "View":
-        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+        """Transpose a matrix, or each matrix of a stack."""
+        (*stack, rows, columns), (*steps, pitch, size) = self.shape, self.strides
+        return replace(self, shape=(*stack, columns, rows), strides=(*steps, size, pitch))
 
     @property
     def is_aligned(self) -> bool:
@@ -72,6 +74,26 @@ class View:
         axes = [axis for axis in zip(self.shape[:-1], self.strides, strict=False) if axis[0] != 1]
         steps = itertools.pairwise(axes)
         return 0 in self.shape or all(outer == size * inner for (_, outer), (size, inner) in steps)
+
+    @property
+    def is_walkable(self) -> bool:
+        """Whether a lowering takes it as it is: as a matrix, or b's arrays as stacks of them."""
+        if self.name.partition(".")[0] != "b":
+            return self.is_matrix
+        return replace(self, shape=self.shape[:-1], strides=self.strides[:-1]).is_matrix
+
+    def as_stack(self) -> "View":
+        """Flatten all but the last two axes, and tidy each matrix as `as_matrix` does."""
+        matrix = replace(self, shape=self.shape[-2:], strides=self.strides[-2:]).as_matrix()
+        steps = [step for n, step in zip(self.shape[:-2], self.strides, strict=False) if n != 1]
+        step = steps[-1] if steps else round_up(len(matrix.span), VECTOR_BYTES)
+        shape = (math.prod(self.shape[:-2]), *matrix.shape)
+        return replace(self, shape=shape, strides=(step, *matrix.strides))
+
+    @property
+    def matrix_stride(self) -> np.int64:
+        """Elements from one matrix of a stack to the next."""
+        return self.stride(0) if len(self.shape) == 3 else np.int64(0)
 
     def as_matrix(self) -> "View":
         """Flatten the leading axes. An axis of size 1 gets the stride that suits TMA."""
@@ -169,5 +191,5 @@ class Program:
 
 
 # Checks a call and lowers it, given the GPU and a view or scalar for each of the call's names.
-# The leading axes of every view merge (`View.is_matrix`).
+# Every view `is_walkable`.
 Lower: TypeAlias = Callable[[Gpu, Mapping[str, View | Scalar]], Program]

@@ -43,14 +43,19 @@ def can_write_directly(out: AnyArray, named: Named) -> bool:
 
 def assign(out: AnyArray, result: AnyArray, stream: Any) -> None:
     """Copy a finished result into `out`, in stream order."""
-    library, place = gpu_library(out), ordinal_of(out, "out")
-    if library is None:
+    if library := gpu_library(out):
+        with in_stream_order(out, stream):
+            library.assign(out, result)
+    else:
         out[...] = result
-        return
-    with contextlib.ExitStack() as context:
-        if place is not None and stream is not None:
-            context.enter_context(library.on_stream(place, stream_handle(stream)))
-        library.assign(out, result)
+
+
+def in_stream_order(x: AnyArray, stream: Any) -> contextlib.AbstractContextManager[Any]:
+    """Have the library that owns `x` queue its work on the call's stream."""
+    library, place = gpu_library(x), ordinal_of(x, "the array")
+    if library is None or place is None or stream is None:
+        return contextlib.nullcontext()
+    return library.on_stream(place, stream_handle(stream))
 
 
 def _locate(name: str, x: AnyArray) -> tuple[int, View, range]:

@@ -43,7 +43,7 @@ class _Prepared:
         views: dict[str, View | Scalar] = {name: Scalar(name) for name in named}
         for name, x in arrays.items():
             view = resident_view(name, x) if self.library else _host_view(name, x)
-            if not view.is_matrix:
+            if not view.is_walkable:
                 view = View.dense(name, view.dtype, view.shape)
                 self.compacted.append(name)
             views[name] = view

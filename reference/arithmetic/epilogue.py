@@ -16,8 +16,8 @@ class Epilogue:
     """Compute relu(sum · scale + bias) + residual, and skip each step that is not given.
 
     Every step is one float32 operation, rounded to nearest, and the cast to the output type comes
-    last. `bias` is [N] and `residual` has the output's shape; each is float32, bfloat16 or float16.
-    ReLU keeps a NaN and turns −0 into +0.
+    last. `bias` is [N], or has b's leading axes too, and `residual` has the output's shape. Each is
+    float32, bfloat16 or float16. ReLU keeps a NaN and turns −0 into +0.
 
     >>> Epilogue(scale=2, bias=np.float32([1, 1]), relu=True).apply(np.float32([[3, -3]]))
     array([[7., 0.]], dtype=float32)
@@ -38,16 +38,16 @@ class Epilogue:
             if array is not None:
                 dtype_of(array, name, OUTPUT_TYPES)
 
-    def check(self, out_shape: tuple[int, ...]) -> None:
-        """Refuse a bias or residual that does not suit the output."""
-        for name, array, shape in [
-            ("bias", self.bias, out_shape[-1:]),
-            ("residual", self.residual, out_shape),
+    def check(self, out_shape: tuple[int, ...], stack_shape: tuple[int, ...] = ()) -> None:
+        """Refuse a bias or residual that does not suit the output, and b's leading axes."""
+        for name, array, shapes in [
+            ("bias", self.bias, dict.fromkeys([out_shape[-1:], (*stack_shape, out_shape[-1])])),
+            ("residual", self.residual, {out_shape: None}),
         ]:
-            if array is not None and tuple(array.shape) != shape:
+            if array is not None and tuple(array.shape) not in shapes:
                 raise InvalidValueError(
                     f"{name} has shape {tuple(array.shape)}, but the product is {out_shape}. "
-                    f"Pass a {name} of shape {shape}."
+                    f"Pass a {name} of shape {' or '.join(map(str, shapes))}."
                 )
 
     def apply(self, sums: Array) -> Array:

@@ -31,8 +31,10 @@ def check_matmul(
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
     epilogue: Epilogue | None = None,
+    batch_invariant: bool = True,
+    ends: AnyArray | None = None,
 ) -> Product[Any]:
-    """Check the arguments of `matmul`, and settle what they leave open."""
+    """Check the arguments of `matmul` or, with `ends`, of `grouped_matmul`."""
     _check_is_config(config)
     if transpose_b is not None:
         transpose_b = as_flag(transpose_b, "transpose_b")
@@ -41,16 +43,16 @@ def check_matmul(
     transpose_b = bool(transpose_b)
     flip = f"transpose_b={not transpose_b}"
     flip = f"pass {flip}" if config is None else f"use a config that has {flip}"
-    problem = describe(a, b, ("a", "b"), transpose_b, gpu, flip)
+    problem = describe(a, b, ends, ("a", "b"), transpose_b, gpu, flip)
     if epilogue is not None:
         if not isinstance(epilogue, Epilogue):
             raise InvalidTypeError(
                 f"epilogue is a {type(epilogue).__name__}, but must be a reference.Epilogue, "
                 "such as Epilogue(bias=bias, relu=True)."
             )
-        epilogue.check(problem.out_shape)
+        epilogue.check(problem.out_shape, problem.stack_shape)
         problem = replace(problem, has_bias=epilogue.bias is not None)
-    return _configure(problem, config, out_dtype, use_fast_accum)
+    return _configure(problem, config, out_dtype, use_fast_accum, batch_invariant)
 
 
 def check_swiglu(
@@ -63,8 +65,10 @@ def check_swiglu(
     order: str | None,
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
+    batch_invariant: bool = True,
+    ends: AnyArray | None = None,
 ) -> Product[Any]:
-    """Check the arguments of `swiglu`, and settle what they leave open."""
+    """Check the arguments of `swiglu` or, with `ends`, of `grouped_swiglu`."""
     if order not in ORDERS:
         raise InvalidValueError(
             f"order is {order!r}, but must say how the rows of w are arranged: 'interleaved' "
@@ -75,15 +79,15 @@ def check_swiglu(
             f"bias is a {type(bias).__name__}, but must be an array or None. Pass it as config=."
         )
     _check_is_config(config)
-    problem = describe(x, w, ("x", "w"), True, gpu, "transpose w")
+    problem = describe(x, w, ends, ("x", "w"), True, gpu, "transpose w")
     if problem.n % 2:
         raise InvalidValueError(
             f"w has {problem.n} rows, but needs a gate and an up row for each output column. "
             "Pass w as [2H, K]."
         )
-    Epilogue(bias=bias).check((*problem.batch_shape, problem.n))
+    Epilogue(bias=bias).check((*problem.batch_shape, problem.n), problem.stack_shape)
     problem = replace(problem, order=order, has_bias=bias is not None)
-    return _configure(problem, config, out_dtype, use_fast_accum)
+    return _configure(problem, config, out_dtype, use_fast_accum, batch_invariant)
 
 
 def _check_is_config(config: object) -> None:
@@ -92,7 +96,11 @@ def _check_is_config(config: object) -> None:
 
 
 def _configure(
-    problem: Problem, config: Config | None, out_dtype: Any, fast: bool | None
+    problem: Problem,
+    config: Config | None,
+    out_dtype: Any,
+    fast: bool | None,
+    batch_invariant: bool,
 ) -> Product[Any]:
     """Merge the keywords with the config, choosing the default config if there is none."""
     if out_dtype is not None:
@@ -106,6 +114,7 @@ def _configure(
         problem,
         out_type=problem.out_type if out_dtype is None else out_dtype,
         use_fast_accum=fast,
+        batch_invariant=as_flag(batch_invariant, "batch_invariant"),
     )
     gpu = problem.gpu
     if problem.is_blockwise and gpu.capability != 90:

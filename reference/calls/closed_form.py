@@ -1,9 +1,10 @@
-"""`matmul` and `swiglu` in closed form: the bits that the kernels must produce.
+"""The products in closed form: the bits that the kernels must produce.
 
 There are no tiles, stages or warps here, only the order of summation, and what follows it.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +16,11 @@ from tiletwin.reference.base.arrays import AnyArray, like, to_numpy
 from tiletwin.reference.base.element_types import Array, narrow
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import spans
-from tiletwin.reference.base.progress import Progress
+from tiletwin.reference.base.progress import Progress, Tally
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 from tiletwin.reference.calls.summation import plan_summation
-from tiletwin.reference.kernels.family import Config
+from tiletwin.reference.grouping import Ends, read_ends
+from tiletwin.reference.kernels.family import Config, Product
 from tiletwin.reference.problem import Operand, Problem
 from tiletwin.reference.scaling.quantized import Quantized
 
@@ -35,12 +37,15 @@ def matmul(
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
     epilogue: Epilogue | None = None,
+    batch_invariant: bool = True,
     gpu: str | Gpu = "h100",
     progress: Progress | None = None,
 ) -> AnyArray:
     """Return a[..., K] · b with the bits that `gpu` gives. b is [K, N], or [N, K] if transposed.
 
-    `progress` is called now and then with the fraction that is done.
+    If b has leading axes, they broadcast with a's as in numpy. With `batch_invariant=False` the
+    shape may choose the order of summation. `progress` is called now and then with the fraction
+    that is done.
 
     Tensor cores truncate, so a sum that float32 would round up comes out low:
 
@@ -57,16 +62,9 @@ def matmul(
         out_dtype=out_dtype,
         use_fast_accum=use_fast_accum,
         epilogue=epilogue,
+        batch_invariant=batch_invariant,
     )
-    sums = plan_summation(product, a, b).sums(progress)
-    steps = epilogue or Epilogue()
-    residual = None if steps.residual is None else to_numpy(steps.residual).reshape(sums.shape)
-
-    def finish(rows: slice) -> Array:
-        own_residual = None if residual is None else residual[rows]
-        return replace(steps, residual=own_residual).apply(sums[rows])
-
-    return _store(product.problem, finish, a)
+    return _compute(product, a, b, None, epilogue or Epilogue(), progress)
 
 
 def swiglu(
@@ -78,6 +76,7 @@ def swiglu(
     order: str | None = None,
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
+    batch_invariant: bool = True,
     gpu: str | Gpu = "h100",
     progress: Progress | None = None,
 ) -> AnyArray:
@@ -91,16 +90,90 @@ def swiglu(
     5.28515625
     """
     product = check_swiglu(
-        x, w, bias, config, gpu=gpu, order=order, out_dtype=out_dtype, use_fast_accum=use_fast_accum
+        x,
+        w,
+        bias,
+        config,
+        gpu=gpu,
+        order=order,
+        out_dtype=out_dtype,
+        use_fast_accum=use_fast_accum,
+        batch_invariant=batch_invariant,
     )
-    sums = plan_summation(product, x, w).sums(progress)
-    gate, up = product.problem.gate_and_up
+    return _compute(product, x, w, None, Epilogue(bias=bias), progress)
 
-    def finish(rows: slice) -> Array:
-        biased = Epilogue(bias=bias).apply(sums[rows])
-        return silu_times(biased[:, gate], biased[:, up])
 
-    return _store(product.problem, finish, x)
+def grouped_matmul(
+    a: Operand,
+    b: Operand,
+    ends: Ends,
+    config: Config | None = None,
+    *,
+    transpose_b: bool | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool | None = None,
+    epilogue: Epilogue | None = None,
+    batch_invariant: bool = True,
+    gpu: str | Gpu = "h100",
+    progress: Progress | None = None,
+) -> AnyArray:
+    """Multiply each group of rows of a[T, K] by its own matrix of b, which is [G, K, N].
+
+    Group g ends before row `ends[g]`, and starts where the last one ended. A row has the bits that
+    `matmul` gives it with its group's matrix, and rows past the last end are zero.
+
+    >>> a, b = np.float32([[1], [2], [3], [4]]), np.float32([[[10]], [[20]], [[30]]])
+    >>> grouped_matmul(a, b, [1, 1, 3]).ravel().tolist()
+    [10.0, 60.0, 90.0, 0.0]
+    """
+    ends = read_ends(ends, a)
+    product = check_matmul(
+        a,
+        b,
+        config,
+        gpu=gpu,
+        transpose_b=transpose_b,
+        out_dtype=out_dtype,
+        use_fast_accum=use_fast_accum,
+        epilogue=epilogue,
+        batch_invariant=batch_invariant,
+        ends=ends,
+    )
+    return _compute(product, a, b, ends, epilogue or Epilogue(), progress)
+
+
+def grouped_swiglu(
+    x: Operand,
+    w: Operand,
+    ends: Ends,
+    bias: AnyArray | None = None,
+    config: Config | None = None,
+    *,
+    order: str | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool | None = None,
+    batch_invariant: bool = True,
+    gpu: str | Gpu = "h100",
+    progress: Progress | None = None,
+) -> AnyArray:
+    """Apply `swiglu` to each group of rows of x[T, K], with its own matrix of w[G, 2H, K].
+
+    `bias` is [G, 2H], or [2H] for all groups. `ends` is as for `grouped_matmul`.
+    """
+    ends = read_ends(ends, x)
+    product = check_swiglu(
+        x,
+        w,
+        bias,
+        config,
+        gpu=gpu,
+        order=order,
+        out_dtype=out_dtype,
+        use_fast_accum=use_fast_accum,
+        batch_invariant=batch_invariant,
+        ends=ends,
+    )
+    return _compute(product, x, w, ends, Epilogue(bias=bias), progress)
 
 
 def silu_times(gate: Array, up: Array) -> Array:
@@ -110,9 +183,54 @@ def silu_times(gate: Array, up: Array) -> Array:
         return np.asarray(gate * sigmoid * up)
 
 
-def _store(problem: Problem, finish: Callable[[slice], Array], a: Operand) -> AnyArray:
-    """Finish and narrow a few rows at a time, so that the temporaries stay small and in cache."""
-    result = np.empty((problem.m, problem.out_shape[-1]), problem.out_type)
-    for rows in spans(problem.m, max(1, _FINISHED_AT_ONCE // max(1, problem.n))):
-        result[rows] = narrow(finish(rows), problem.out_type)
+def _compute(
+    product: Product[Any],
+    a: Operand,
+    b: Operand,
+    ends: Array | None,
+    epilogue: Epilogue,
+    progress: Progress | None,
+) -> AnyArray:
+    """Multiply one group after another. A plain product is one group."""
+    problem = product.problem
+    result = np.zeros((problem.m, problem.out_shape[-1]), problem.out_type)
+    bias, residual = (
+        None if x is None else to_numpy(x) for x in (epilogue.bias, epilogue.residual)
+    )
+    if residual is not None:
+        residual = residual.reshape(result.shape)
+    tally = Tally(problem.m * problem.n * problem.k, progress)
+    for rows, own_a, own_b, matrix in _groups(problem, a, b, ends):
+        alone = replace(problem, batch_shape=(rows.stop - rows.start,), grouping=None)
+        sums = plan_summation(replace(product, problem=alone), own_a, own_b).sums(tally)
+        own_bias = bias if bias is None or bias.ndim == 1 else bias[matrix]
+        # A few rows at a time, so that the temporaries stay small and in cache.
+        for few in spans(len(sums), max(1, _FINISHED_AT_ONCE // max(1, problem.n))):
+            own_residual = None if residual is None else residual[rows][few]
+            values = replace(epilogue, bias=own_bias, residual=own_residual).apply(sums[few])
+            if problem.order:
+                values = silu_times(*(values[:, half] for half in problem.gate_and_up))
+            result[rows][few] = narrow(values, problem.out_type)
+    tally.finish()
     return like(result.reshape(problem.out_shape), a.data if isinstance(a, Quantized) else a)
+
+
+def _groups(
+    problem: Problem, a: Operand, b: Operand, ends: Array | None
+) -> Iterator[tuple[slice, Operand, Operand, tuple[int, ...]]]:
+    """Yield each group's rows of the output, its two operands, and the index of its matrix."""
+    if problem.grouping is None:
+        yield slice(0, problem.m), a, b, ()
+    elif ends is not None:
+        for group, (start, end) in enumerate(itertools.pairwise([0, *ends.tolist()])):
+            if start < end:
+                yield slice(start, end), a[start:end], b[group], (group,)
+    elif rows := problem.grouping.rows:
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        for group, index in enumerate(np.ndindex(stack)):
+            in_a, in_b = (_unbroadcast(index, x.shape[:-2]) for x in (a, b))
+            yield slice(group * rows, (group + 1) * rows), a[in_a], b[in_b], in_b
+
+
+def _unbroadcast(index: tuple[int, ...], stack: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(i % size for i, size in zip(index[len(index) - len(stack) :], stack, strict=True))

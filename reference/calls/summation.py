@@ -27,7 +27,7 @@ from tiletwin.reference.arithmetic.table import Arithmetic, find_arithmetic
 from tiletwin.reference.base.arrays import to_numpy
 from tiletwin.reference.base.element_types import FLOAT16, FLOAT32, FP8_TYPES, Array, DType, narrow
 from tiletwin.reference.base.integers import cdiv, spans
-from tiletwin.reference.base.progress import Progress, Tally
+from tiletwin.reference.base.progress import Tally
 from tiletwin.reference.kernels.family import Product
 from tiletwin.reference.problem import Operand
 from tiletwin.reference.scaling.quantized import Quantized, widen
@@ -47,10 +47,10 @@ class Summation:
     promotion_interval: int | None
     alpha: np.float32 | None  # the tensor scales, as one factor
 
-    def sums(self, progress: Progress | None = None) -> Array:
+    def sums(self, tally: Tally | None = None) -> Array:
         """Return the float32 values [M, N] that the epilogue starts from."""
         (m, k), n = self.a.elements.shape, len(self.b.elements)
-        tally = Tally(m * n * k, progress)
+        tally = tally or Tally(m * n * k)
         with np.errstate(all="ignore"):
             if sum(map(len, self.partitions)) == 1:
                 sums = self._one_cta(self.partitions[0], tally)
@@ -61,7 +61,6 @@ class Summation:
                     sums[rows] = replace(self, a=self.a.rows(rows))._all_ctas(tally)
             if self.alpha is not None:
                 sums *= self.alpha
-        tally.finish()
         return sums
 
     def _all_ctas(self, tally: Tally) -> Array:

@@ -36,7 +36,8 @@ def run(
     program = lower(gpu, views | {name: View.of(name, x) for name, x in memory.items()})
     template = named[next(iter(memory))]
 
-    fresh = {name: np.zeros(view.shape, view.dtype) for name, view in program.outputs.items()}
+    # NaN, so that an output which no kernel writes cannot pass for a zero.
+    fresh = {name: _all_ones(view) for name, view in program.outputs.items()}
     fresh |= {name: np.zeros(size, np.uint8) for name, size in program.scratch_bytes.items()}
     memory |= fresh
     blanks = {name: Uninitialized(array) for name, array in fresh.items() if array.size}
@@ -77,10 +78,14 @@ def run(
     return {name: like(memory[name], template) for name in program.outputs}
 
 
+def _all_ones(view: View) -> Array:
+    return np.full(view.shape, -1, f"i{view.dtype.itemsize}").view(view.dtype)
+
+
 def _input(name: str, x: AnyArray) -> Array:
     """Return a read-only view, or a copy if no kernel could walk its strides."""
     array = to_numpy(x, name)
-    if not (array.flags.aligned and View.of(name, array).is_matrix):
+    if not (array.flags.aligned and View.of(name, array).is_walkable):
         array = array.copy()
     array = array.view()
     array.flags.writeable = False

@@ -1,4 +1,4 @@
-"""`matmul` and `swiglu`, by executing the PTX of the kernels that `hw` would launch."""
+"""The products, by executing the PTX of the kernels that `hw` would launch."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,6 +12,7 @@ from tiletwin.reference.base.arrays import AnyArray
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.reference.base.progress import Progress
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
+from tiletwin.reference.grouping import Ends, read_ends
 from tiletwin.reference.kernels.family import Config, Product
 from tiletwin.reference.problem import Operand
 from tiletwin.simulator.calls.binding import run
@@ -27,6 +28,7 @@ def matmul(
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
     epilogue: Epilogue | None = None,
+    batch_invariant: bool = True,
     gpu: str | Gpu = "h100",
     seed: int = 0,
     sm_count: int | None = None,
@@ -48,8 +50,9 @@ def matmul(
         out_dtype=out_dtype,
         use_fast_accum=use_fast_accum,
         epilogue=epilogue,
+        batch_invariant=batch_invariant,
     )
-    return _product(product, a, b, epilogue, seed, progress, runs)
+    return _product(product, a, b, None, epilogue, seed, progress, runs)
 
 
 def swiglu(
@@ -61,6 +64,7 @@ def swiglu(
     order: str | None = None,
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
+    batch_invariant: bool = True,
     gpu: str | Gpu = "h100",
     seed: int = 0,
     sm_count: int | None = None,
@@ -80,8 +84,77 @@ def swiglu(
         order=order,
         out_dtype=out_dtype,
         use_fast_accum=use_fast_accum,
+        batch_invariant=batch_invariant,
     )
-    return _product(product, x, w, Epilogue(bias=bias), seed, progress, runs)
+    return _product(product, x, w, None, Epilogue(bias=bias), seed, progress, runs)
+
+
+def grouped_matmul(
+    a: Operand,
+    b: Operand,
+    ends: Ends,
+    config: Config | None = None,
+    *,
+    transpose_b: bool | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool | None = None,
+    epilogue: Epilogue | None = None,
+    batch_invariant: bool = True,
+    gpu: str | Gpu = "h100",
+    seed: int = 0,
+    sm_count: int | None = None,
+    progress: Progress | None = None,
+    runs: list[Run] | None = None,
+) -> AnyArray:
+    """Compute `reference.grouped_matmul` as `gpu` would. The rest is as for `matmul`."""
+    ends = read_ends(ends, a)
+    product = check_matmul(
+        a,
+        b,
+        config,
+        gpu=_machine(gpu, sm_count),
+        transpose_b=transpose_b,
+        out_dtype=out_dtype,
+        use_fast_accum=use_fast_accum,
+        epilogue=epilogue,
+        batch_invariant=batch_invariant,
+        ends=ends,
+    )
+    return _product(product, a, b, ends, epilogue, seed, progress, runs)
+
+
+def grouped_swiglu(
+    x: Operand,
+    w: Operand,
+    ends: Ends,
+    bias: AnyArray | None = None,
+    config: Config | None = None,
+    *,
+    order: str | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool | None = None,
+    batch_invariant: bool = True,
+    gpu: str | Gpu = "h100",
+    seed: int = 0,
+    sm_count: int | None = None,
+    progress: Progress | None = None,
+    runs: list[Run] | None = None,
+) -> AnyArray:
+    """Compute `reference.grouped_swiglu` as `gpu` would. The rest is as for `matmul`."""
+    ends = read_ends(ends, x)
+    product = check_swiglu(
+        x,
+        w,
+        bias,
+        config,
+        gpu=_machine(gpu, sm_count),
+        order=order,
+        out_dtype=out_dtype,
+        use_fast_accum=use_fast_accum,
+        batch_invariant=batch_invariant,
+        ends=ends,
+    )
+    return _product(product, x, w, ends, Epilogue(bias=bias), seed, progress, runs)
 
 
 def _machine(gpu: str | Gpu, sm_count: int | None) -> Gpu:
@@ -93,6 +166,7 @@ def _product(
     product: Product[Any],
     a: Operand,
     b: Operand,
+    ends: AnyArray | None,
     epilogue: Epilogue | None,
     seed: int,
     progress: Progress | None,
@@ -102,4 +176,4 @@ def _product(
         return lower_product(product, a, b, epilogue, views)
 
     gpu = product.problem.gpu
-    return run(name_arrays(a, b, epilogue), lower, gpu, seed, progress, runs)["out"]
+    return run(name_arrays(a, b, epilogue, ends), lower, gpu, seed, progress, runs)["out"]

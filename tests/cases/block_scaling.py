@@ -116,7 +116,7 @@ def assert_widens_like_the_reference(name, run):
 
         def lower(gpu, views, q=q):
             program = Program()
-            wide = lower_widen(program, name, views["data"], views["scales"], q.shape, gpu)
+            wide = lower_widen(program, name, views["data"], views["scales"], q.shape[-1])
             del program.scratch_bytes[wide.name]
             program.output(wide.name, BFLOAT16, (q.shape[0], wide.strides[0] // 2))
             return program

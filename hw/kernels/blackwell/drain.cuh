@@ -153,8 +153,8 @@ struct Drain {
   static INLINE void send_boxes(const TensorMap& map, uint32_t staged, Tile tile, int step) {
 #pragma unroll
     for (int box = 0; box < FOLDS * BOXES_PER_FOLD; ++box) {
-      const int column = tile.column() + step_column(step, box / BOXES_PER_FOLD);
-      const Position corner = position_of(tile.row(), column);
+      const int column = tile.column + step_column(step, box / BOXES_PER_FOLD);
+      const Position corner = position_of(tile.row, column);
       const int n = corner.n + box % BOXES_PER_FOLD * BOX_COLUMNS;
       tma_store(map, staged + box * BOX_BYTES, n, corner.m);
     }

@@ -17,10 +17,10 @@
 #include "blackwell/operands.cuh"
 
 // The first CTA of the cluster asks for the cluster's next tile.
-INLINE void request_tiles(uint32_t shared, const Cta& cta) {
+INLINE void request_tiles(uint32_t shared, const Cta& cta, const Groups& groups) {
   Ring<THROTTLE> throttle{shared};
   Ring<CLC> requests{shared};
-  Schedule schedule{{shared}, cta};
+  Schedule schedule{{shared}, cta, groups};
   do {
     // A tile taken early would wait here while other SMs run dry.
     throttle.wait_full();
@@ -41,10 +41,11 @@ INLINE void request_tiles(uint32_t shared, const Cta& cta) {
   }
 }
 
-INLINE void load_tiles(uint32_t shared, const Cta& cta, const OperandMaps& maps, int k_groups) {
+INLINE void load_tiles(uint32_t shared, const Cta& cta, const Groups& groups,
+                       const OperandMaps& maps, int k_groups) {
   Ring<THROTTLE> throttle{shared};
   Ring<INPUT> input{shared};
-  Schedule schedule{{shared}, cta};
+  Schedule schedule{{shared}, cta, groups};
   do {
     if (THROTTLE.stages > 0 && cta.rank == 0) {
       throttle.wait_empty();
@@ -53,7 +54,8 @@ INLINE void load_tiles(uint32_t shared, const Cta& cta, const OperandMaps& maps,
     }
 
     const Tile tile = schedule.tile();
-    const int b_row = tile.column() + cta.rank_in_pair * BN;
+    if (!tile.exists) continue;
+    const int b_row = tile.column + cta.rank_in_pair * BN;
     for (int group = 0; group < k_groups; ++group, input.advance()) {
       input.wait_empty();
       if (!elect_one()) continue;
@@ -63,9 +65,9 @@ INLINE void load_tiles(uint32_t shared, const Cta& cta, const OperandMaps& maps,
       if (cta.leads()) mbarrier_arrive_expect_tx(input.full(), INPUT.expected_bytes);
 #pragma unroll
       for (int i = 0; i < K_GROUP_SIZE; ++i) {
-        const Slot slot{shared, input.stage * K_GROUP_SIZE + i, full};
+        const Slot slot{shared, input.stage * K_GROUP_SIZE + i, full, tile.group.matrix};
         const int k_tile = group * K_GROUP_SIZE + i;
-        load_rows<A>(maps.a, slot, tile.row(), k_tile, cta.across, cta.sharers_of_a());
+        load_rows<A>(maps.a, slot, tile.row, k_tile, cta.across, cta.sharers_of_a());
         load_rows<B>(maps.b, slot, b_row, k_tile, cta.down / CTA_GROUP, cta.sharers_of_b());
         if constexpr (HAS_SCALES) {
           load_scales<A>(maps.sfa, slot, tile.down, k_tile);
@@ -81,12 +83,14 @@ INLINE void load_tiles(uint32_t shared, const Cta& cta, const OperandMaps& maps,
   }
 }
 
-INLINE void multiply_tiles(uint32_t shared, uint32_t tmem, const Cta& cta, int k_groups) {
+INLINE void multiply_tiles(uint32_t shared, uint32_t tmem, const Cta& cta, const Groups& groups,
+                           int k_groups) {
   Ring<INPUT> input{shared};
   Ring<ACCUMULATOR> accumulator{shared};
-  Schedule schedule{{shared}, cta};
+  Schedule schedule{{shared}, cta, groups};
   do {
     if (!cta.leads()) continue;
+    if (!schedule.tile().exists) continue;
     accumulator.wait_empty();
     const uint32_t d = tmem + accumulator.stage * ACCUMULATOR_COLUMNS;
 
@@ -115,18 +119,21 @@ INLINE uint32_t values_of(const Ring<BIAS_RING>& ring) {
 }
 
 // Each lane fetches a few of the tile's bias values, and interleaves them as TMA does the weights.
-INLINE void load_biases(uint32_t shared, const Cta& cta, const Output& output) {
+INLINE void load_biases(uint32_t shared, const Cta& cta, const Groups& groups,
+                        const Output& output) {
   Ring<BIAS_RING> ring{shared};
-  Schedule schedule{{shared}, cta};
+  Schedule schedule{{shared}, cta, groups};
   do {
+    const Tile tile = schedule.tile();
+    if (!tile.exists) continue;
     if (lane_index() < BIAS_RING.full_arrivals) {
-      const Tile tile = schedule.tile();
-      const int first = (SWAPPED ? tile.row() : tile.column()) + lane_index() * BIAS_PER_LANE;
+      const Epilogue epilogue(output, tile.group);
+      const int first = (SWAPPED ? tile.row : tile.column) + lane_index() * BIAS_PER_LANE;
       Run<BIAS, BIAS_PER_LANE> run = {};
 #pragma unroll
       for (int i = 0; i < BIAS_PER_LANE; ++i) {
         const int n = first / 2 + i / 2;
-        if (n < output.columns) run.values[i] = output.bias.at(i % 2, n);
+        if (n < output.columns) run.values[i] = epilogue.bias.at(i % 2, n);
       }
       ring.wait_empty();
       shared_at<decltype(run)>(values_of(ring) + lane_index() * sizeof(run)) = run;
@@ -136,18 +143,23 @@ INLINE void load_biases(uint32_t shared, const Cta& cta, const Output& output) {
   } while (schedule.advance());
 }
 
-INLINE void store_tiles(uint32_t shared, uint32_t tmem, const Cta& cta, const TensorMap& map,
-                        const Output& output) {
+INLINE void store_tiles(uint32_t shared, uint32_t tmem, const Cta& cta, const Groups& groups,
+                        const TensorMap& map, const Output& output) {
   constexpr int STEPS = ACCUMULATOR_WIDTH / DRAIN_WIDTH;
   const bool sends = threadIdx.x == 0;
-  const Epilogue epilogue(output);
   Drain drain;
   int output_tile = 0;
   Ring<ACCUMULATOR> accumulator{shared};
   Ring<BIAS_RING> bias{shared};
-  Schedule schedule{{shared}, cta};
+  Schedule schedule{{shared}, cta, groups};
   do {
     const Tile tile = schedule.tile();
+    if (RAGGED && threadIdx.x < WARP_THREADS) {
+      const int64_t down = gridDim.x;
+      clear_unused_rows(output, groups, tile.across * down + tile.down, gridDim.y * down);
+    }
+    if (!tile.exists) continue;
+    const Epilogue epilogue(output, tile.group);
     if constexpr (BIAS_RING.stages > 0) bias.wait_full();
     accumulator.wait_full();
     tcgen05_fence_after_sync();  // our loads must follow the MMAs
@@ -161,8 +173,8 @@ INLINE void store_tiles(uint32_t shared, uint32_t tmem, const Cta& cta, const Te
         mbarrier_arrive_in(accumulator.empty(), cta.leader);
       }
 
-      const int column = tile.column() + Drain::step_column(step, drain.fold);
-      const Position corner = position_of(tile.row(), column);
+      const int column = tile.column + Drain::step_column(step, drain.fold);
+      const Position corner = position_of(tile.row, column);
       if constexpr (GATED) drain.finish_gated(epilogue, values_of(bias), step);
       else drain.finish(epilogue, corner);
 
@@ -197,7 +209,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void blackwell_matmul(
     const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map,
     const __grid_constant__ TensorMap sfa_map, const __grid_constant__ TensorMap sfb_map,
     const __grid_constant__ TensorMap out_map,  // a variant that needs no such map ignores it
-    const Output output, const int k_groups) {
+    const Output output, const Groups groups, const int k_groups) {
   extern __shared__ __align__(1024) uint8_t memory[];
   const uint32_t shared = shared_address(memory);
   const int warp = warp_index();
@@ -220,14 +232,14 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void blackwell_matmul(
   const uint32_t tmem = shared_at<uint32_t>(shared + TMEM_ADDRESS_OFFSET);
 
   if (warp == SCHEDULER_WARP) {
-    if (CLC.stages > 0 && cta.rank == 0) request_tiles(shared, cta);
+    if (CLC.stages > 0 && cta.rank == 0) request_tiles(shared, cta, groups);
   } else if (warp == LOAD_WARP) {
-    load_tiles(shared, cta, {a_map, b_map, sfa_map, sfb_map}, k_groups);
+    load_tiles(shared, cta, groups, {a_map, b_map, sfa_map, sfb_map}, k_groups);
   } else if (warp == MMA_WARP) {
-    multiply_tiles(shared, tmem, cta, k_groups);
+    multiply_tiles(shared, tmem, cta, groups, k_groups);
   } else if (warp == BIAS_WARP) {
-    if constexpr (BIAS_RING.stages > 0) load_biases(shared, cta, output);
+    if constexpr (BIAS_RING.stages > 0) load_biases(shared, cta, groups, output);
   } else {
-    store_tiles(shared, tmem, cta, out_map, output);
+    store_tiles(shared, tmem, cta, groups, out_map, output);
   }
 }

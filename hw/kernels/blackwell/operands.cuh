@@ -13,6 +13,7 @@ constexpr int ATOM_BYTES = 512, ATOM_SCALES = 4, ATOM_COLUMNS = 4;
 struct OperandPlan {
   int offset, tile_bytes;
   int box_rows;  // fetched by one CTA
+  bool is_weights;  // the caller's b, which may be a stack of matrices
   bool stacked;  // SwiGLU weights with all the gates together, which TMA interleaves
   int scales_offset, scales_bytes, scales_column, bands;
 };
@@ -22,27 +23,29 @@ struct OperandMaps {
   const TensorMap &a, &b, &sfa, &sfb;
 };
 
-// Where a K tile goes, and which barrier counts its bytes.
+// Where a K tile goes, which barrier counts its bytes, and where it comes from.
 struct Slot {
   uint32_t shared;
   int index;
   uint32_t barrier;
+  int matrix;  // of the weights
 };
 
 // Only Blackwell lets a copy report to a barrier in the other CTA of the pair.
 // The box lands at `to` in each CTA of `ranks`, and each reports to its own pair's `barrier`.
 template <bool MULTICAST>
-INLINE void tma_load_for_group(uint32_t to, const TensorMap& map, int3 at, uint32_t barrier,
+INLINE void tma_load_for_group(uint32_t to, const TensorMap& map, int4 at, uint32_t barrier,
                                uint16_t ranks) {
   if constexpr (MULTICAST)
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster" GROUP " [%0], [%1, {%2, %3, %4}], [%5], %6;"
-                 :: "r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "h"(ranks)
-                 : "memory");
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster" GROUP " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
+                 :: "r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier),
+                    "h"(ranks) : "memory");
   else
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 GROUP " [%0], [%1, {%2, %3, %4}], [%5];"
-                 :: "r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier) : "memory");
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 GROUP " [%0], [%1, {%2, %3, %4, %5}], [%6];"
+                 :: "r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier)
+                 : "memory");
 }
 
 // Fetches part `part` of the tile's rows, for every CTA in `sharers`.
@@ -51,7 +54,8 @@ INLINE void load_rows(const TensorMap& map, Slot slot, int first_row, int k_tile
                       uint16_t sharers) {
   constexpr int BOX_BYTES = X.box_rows * ROW_BYTES;
   const int row = first_row + part * X.box_rows, k = k_tile * BK;
-  const int3 at = X.stacked ? int3{k, 0, row / 2} : int3{k, row, 0};
+  const int matrix = X.is_weights ? slot.matrix : 0;
+  const int4 at = X.stacked ? int4{k, 0, row / 2, matrix} : int4{k, row, 0, matrix};
   const uint32_t to = slot.shared + X.offset + slot.index * X.tile_bytes + part * BOX_BYTES;
   tma_load_for_group<(BOX_BYTES < X.tile_bytes)>(to, map, at, slot.barrier, sharers);
 }
@@ -59,7 +63,7 @@ INLINE void load_rows(const TensorMap& map, Slot slot, int first_row, int k_tile
 // Scales are small, so every CTA fetches its own.
 template <OperandPlan X>
 INLINE void load_scales(const TensorMap& map, Slot slot, int tile, int k_tile) {
-  const int3 at = {0, k_tile * ATOMS_ALONG_K, tile * X.bands};
+  const int4 at = {0, k_tile * ATOMS_ALONG_K, tile * X.bands, X.is_weights ? slot.matrix : 0};
   const uint32_t to = slot.shared + X.scales_offset + slot.index * X.scales_bytes;
   tma_load_for_group<false>(to, map, at, slot.barrier, 0);
 }

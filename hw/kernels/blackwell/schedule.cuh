@@ -3,14 +3,14 @@
 #pragma once
 #include "blackwell/cluster.cuh"
 #include "blackwell/tcgen05.cuh"
+#include "groups.cuh"
 #include "tma.cuh"
 
-// Counted in tiles of BM x MMA_N.
 struct Tile {
-  int down, across;
-
-  INLINE int row() const { return down * BM; }
-  INLINE int column() const { return across * MMA_N; }
+  int down, across;  // in the grid, which counts tiles of BM x MMA_N
+  int row, column;   // of its first accumulator, as rows of A and B
+  Group group;
+  bool exists;  // the host does not know where ragged groups end, so the grid has tiles to spare
 };
 
 // Tiles that run at the same time share their operands in L2, so the grid's order is turned into
@@ -40,12 +40,19 @@ INLINE uint32_t response_of(const Ring<CLC>& ring) {
 struct Schedule {
   Ring<CLC> responses;
   const Cta& cta;
+  const Groups& groups;
   int x = blockIdx.x, y = blockIdx.y;
 
+  // The whole warp calls this.
   INLINE Tile tile() const {
     int m = x / CLUSTER_M, n = y / CLUSTER_N;
     remap_cluster(m, n);
-    return {m * CLUSTER_M + cta.down, n * CLUSTER_N + cta.across};
+    Tile tile{m * CLUSTER_M + cta.down, n * CLUSTER_N + cta.across};
+    tile.exists = GroupFinder<SLAB_ROWS>{groups}.find(SWAPPED ? n : m, tile.group) || !RAGGED;
+    const int shift = tile.group.first - tile.group.first_tile * SLAB_ROWS;
+    tile.row = tile.down * BM + (SWAPPED ? 0 : shift);
+    tile.column = tile.across * MMA_N + (SWAPPED ? shift : 0);
+    return tile;
   }
 
   // Moves to the next tile, and returns whether there is one.

@@ -29,6 +29,15 @@ struct Consumer {
 
   INLINE Stage stage() const { return {descriptor<A>(ring, row), descriptor<B>(ring)}; }
 
+  // Hands back the stages of a tile in which it has no rows, and leaves the tensor cores to others.
+  INLINE void sit_out(const Tile& tile) {
+    for (int step = 0; step < tile.steps; ++step, ring.advance()) {
+      batch.advance(tile, step);
+      ring.wait_full();
+      ring.release();
+    }
+  }
+
   INLINE uint32_t row_scales(const Tile& tile, int r) const {
     return scales_address<A>(ring, batch, work, tile.row, r);
   }

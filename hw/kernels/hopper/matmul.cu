@@ -22,7 +22,7 @@ struct TensorMaps {
   TensorMap a_scales, b_scales, out;  // each unused unless the plan has it
 };
 
-// One thread keeps the ring full.
+// One warp keeps the ring full, and one of its lanes speaks to TMA.
 INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
   // The CTAs in a row of the cluster share their A tile, and those in a column their B tile.
   const int down = Scheduler::rank_down(), across = Scheduler::rank_across();
@@ -33,18 +33,20 @@ INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
   ScaleBatch batch;
   Tile tile;
   for (Scheduler scheduler{work}; scheduler.next(tile);) {
+    const int matrix = tile.group.matrix;
     for (int step = 0; step < tile.steps; ++step, ring.advance()) {
       const int k = tile.k + step * STAGE_DEPTH;
       const bool with_scales = batch.advance(tile, step);
       ring.wait_empty();
+      if (!elect_one()) continue;
       if constexpr (WIDENING) fence_proxy_async();  // TMA could overtake plain loads of the weights
       mbarrier_arrive_expect_tx(ring.full(), TILE_BYTES + with_scales * SCALE_BATCH_BYTES);
-      load_stage<A>({maps.a, ring.full(), my_row}, ring, across, tile.row, k);
-      load_stage<B>({maps.b, ring.full(), my_column}, ring, down, tile.column, k);
+      load_stage<A>({maps.a, ring.full(), my_row, matrix}, ring, across, tile.row, k);
+      load_stage<B>({maps.b, ring.full(), my_column, matrix}, ring, down, tile.column, k);
       if (with_scales) {
         if constexpr (!WIDENING) fence_proxy_async();  // and plain loads of scales
-        load_scales<A>({maps.a_scales, ring.full()}, ring, batch, work, tile.row);
-        load_scales<B>({maps.b_scales, ring.full()}, ring, batch, work, tile.column);
+        load_scales<A>({maps.a_scales, ring.full(), 0, matrix}, ring, batch, work, tile.row);
+        load_scales<B>({maps.b_scales, ring.full(), 0, matrix}, ring, batch, work, tile.column);
       }
     }
   }
@@ -59,7 +61,8 @@ INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
 }
 
 // Sends a warp's strip out through its own slots, a box at a time. `boxes` counts those sent.
-INLINE void store_staged(const Strip<BN>& strip, const TensorMap& map, uint32_t slots, int& boxes) {
+INLINE void store_staged(const Strip<BN>& strip, const TensorMap& map, const Group& group,
+                         uint32_t slots, int& boxes) {
 #pragma unroll
   for (int chunk = 0; chunk < Strip<BN>::CHUNKS; ++chunk, ++boxes) {
     const uint32_t slot = slots + uint32_t(boxes) % SLOTS * SLOT_BYTES;
@@ -68,8 +71,11 @@ INLINE void store_staged(const Strip<BN>& strip, const TensorMap& map, uint32_t 
     const Position corner = strip.stage(chunk, slot);
     fence_proxy_async();
     __syncwarp();
+    // TMA stops at the edge of the output, but not at the end of a group.
+    const bool overhangs = HAS_GROUPS && corner.m + BOX_ROWS > group.end;
+    if (overhangs && corner.m < group.end) strip.store_box(slot, corner);
     if (elect_one()) {
-      tma_store(map, slot, corner.n, corner.m);
+      if (!overhangs) tma_store(map, slot, corner.n, corner.m + group.out_shift);
       tma_store_commit();
     }
   }
@@ -77,7 +83,6 @@ INLINE void store_staged(const Strip<BN>& strip, const TensorMap& map, uint32_t 
 
 INLINE void consume(StageRing ring, const Work& work, const TensorMap& out_map,
                     const Output& output) {
-  const Epilogue epilogue(output);
   const int warp = warp_index() - WARPGROUP_WARPS;
   Consumer consumer{work, warp / WARPGROUP_WARPS * ROW_BLOCKS * WGMMA_M, ring};
   const uint32_t slots = ring.shared + STAGING_OFFSET + warp * SLOTS * SLOT_BYTES;
@@ -85,6 +90,11 @@ INLINE void consume(StageRing ring, const Work& work, const TensorMap& out_map,
 
   Tile tile;
   for (Scheduler scheduler{work}; scheduler.next(tile);) {
+    if (HAS_GROUPS && !SWAPPED && tile.row + consumer.row >= tile.group.end) {
+      consumer.sit_out(tile);
+      continue;
+    }
+    const Epilogue epilogue(output, tile.group);
     Sums sums[ROW_BLOCKS] = {};
     multiply(sums, consumer, tile);
 
@@ -93,9 +103,9 @@ INLINE void consume(StageRing ring, const Work& work, const TensorMap& out_map,
       const int row = consumer.row + block * WGMMA_M + warp % WARPGROUP_WARPS * STRIP_ROWS;
       const Strip<BN> strip{sums[block], epilogue, tile.row + row, tile.column};
       if constexpr (STAGED) {
-        store_staged(strip, out_map, slots, boxes);
+        store_staged(strip, out_map, tile.group, slots, boxes);
       } else {
-        Matrix<OUT> out = output.out;  // with split K, each partition has a matrix of its own
+        Matrix<OUT> out = epilogue.out;  // with split K, each partition has a matrix of its own
         out.data += tile.partition * out.row_stride * output.rows;
         strip.store(out);
       }
@@ -126,7 +136,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void hopper_matmul(
 
   if (warp < WARPGROUP_WARPS) {
     if constexpr (CONSUMERS > 1) shrink_registers<PRODUCER_REGISTERS>();
-    if (warp == 0 && elect_one()) produce(ring, work, maps);
+    if (warp == 0) produce(ring, work, maps);
+    if (RAGGED && warp == 1) clear_unused_rows(output, work.groups, blockIdx.x, gridDim.x);
   } else {
     if constexpr (CONSUMERS > 1) grow_registers<CONSUMER_REGISTERS>();
     consume(ring, work, maps.out, output);

@@ -13,6 +13,7 @@ constexpr int PANEL_ROWS = 64;  // an MN-major tile is cut into panels one swizz
 struct OperandPlan {
   int offset, rows, row_bytes, tiles;  // a stage is `tiles` tiles of rows x row_bytes
   int per_coordinate;  // elements of K in one step of the tensor map: 2 for FP4
+  bool is_stack;  // of matrices, which the tensor map's last axis counts
   bool mn_major;  // stored with M or N contiguous, not K
   bool streamed;  // no other cluster reads the same tile
   int sharers, parts;  // CTAs that need the same tile, and how many of them each fetch a part
@@ -45,19 +46,25 @@ INLINE uint64_t advanced(uint64_t descriptor, int tile, int step, int rows = 0) 
   return X.descriptor >> 32 << 32 | (uint32_t(descriptor) + bytes / 16);
 }
 
+template <OperandPlan X, bool MULTICAST = false, bool STREAMED = false, class... Coordinates>
+INLINE void load_box(const TmaLoad& load, uint32_t to, Coordinates... at) {
+  if constexpr (X.is_stack) tma_load<MULTICAST, STREAMED>(load, to, at..., load.matrix);
+  else tma_load<MULTICAST, STREAMED>(load, to, at...);
+}
+
 // Asks TMA for `rows` rows of a K-major matrix, from column x and from row `first` of the product.
 template <OperandPlan X, bool MULTICAST, bool STREAMED>
 INLINE void load_rows(const TmaLoad& load, uint32_t to, int row_bytes, int rows, int x, int first) {
   if constexpr (X.gated_box_rows == 0) {
-    tma_load<MULTICAST, STREAMED>(load, to, x, first);
+    load_box<X, MULTICAST, STREAMED>(load, to, x, first);
   } else {
     // The map's axes are (k, row in a group, gate or up, group). If H is not a whole number of
     // groups, the second axis is all of H instead, and a box is one group.
     constexpr bool GROUPED = X.gated_box_rows > 2 * GATE_ROWS;
     for (int r = 0; r < rows; r += X.gated_box_rows) {
       const int h = (first + r) / 2;
-      tma_load<MULTICAST, STREAMED>(load, to + r * row_bytes, x, GROUPED ? 0 : h, 0,
-                                    GROUPED ? h / GATE_ROWS : 0);
+      load_box<X, MULTICAST, STREAMED>(load, to + r * row_bytes, x, GROUPED ? 0 : h, 0,
+                                       GROUPED ? h / GATE_ROWS : 0);
     }
   }
 }
@@ -74,7 +81,8 @@ INLINE void load_stage(const TmaLoad& load, const StageRing& ring, int part, int
       const int first = part * BK / X.parts;  // the parts split K, so that panels stay whole
 #pragma unroll
       for (int r = 0; r < X.rows; r += PANEL_ROWS) {
-        tma_load<MULTICAST, X.streamed>(load, start + (r + first) * X.row_bytes, row + r, k + first);
+        const uint32_t to = start + (r + first) * X.row_bytes;
+        load_box<X, MULTICAST, X.streamed>(load, to, row + r, k + first);
       }
     } else {
       const int rows = X.rows / X.parts, first = part * rows;

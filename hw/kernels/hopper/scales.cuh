@@ -46,7 +46,7 @@ INLINE void load_scales(const TmaLoad& load, const StageRing& ring, const ScaleB
   } else if constexpr (X.rows_per_scale > 1) {
     // The few blocks that the tile touches. SwiGLU's up rows may lie in others than its gates.
     for (int up = 0; up <= (X.gated_box_rows > 0); ++up) {
-      tma_load<false>(load, slot + up * BOX_SPACING, x, scale_row<X>(work, first + up * GATE_ROWS));
+      load_box<X>(load, slot + up * BOX_SPACING, x, scale_row<X>(work, first + up * GATE_ROWS));
     }
   }
 }

@@ -1,47 +1,57 @@
 // The persistent tile scheduler. The grid is only as large as the GPU, and cluster c takes tiles
-// c, c + clusters, c + 2 * clusters ... Every role walks the same list by itself.
+// c, c + clusters, c + 2 * clusters ... Every warp walks the same list by itself.
 #pragma once
+#include "groups.cuh"
 #include "hopper/stage_ring.cuh"
 
 // The work, counted in tiles as large as a whole cluster.
 struct Work {
-  int tiles_down, tiles_across;
-  int band;  // rows of tiles that are walked together
+  Groups groups;
+  uint32_t slab_tiles;  // along the rows of b
+  uint32_t band;  // rows of tiles that are walked together
   int depth, partition_depth;  // K, and how much of it one partition takes
   int h_stride, gate_stride;  // SwiGLU: row h * h_stride of w has its partner gate_stride later
 };
 
 struct Tile {
-  int row, column;  // of this CTA's first accumulator, in the whole product
+  Group group;
+  int row, column;  // of this CTA's first accumulator, as rows of A and B
   int partition, k, steps;  // its part of K starts at k, and fills `steps` stages
 };
 
 struct Scheduler {
   const Work& work;
-  int index = blockIdx.x / CLUSTER_SIZE;
+  GroupFinder<SLAB_ROWS> finder{work.groups, work.slab_tiles};
+  uint32_t index = blockIdx.x / CLUSTER_SIZE;
 
   static INLINE int rank_down() { return blockIdx.x % CLUSTER_M; }
   static INLINE int rank_across() { return blockIdx.x % CLUSTER_SIZE / CLUSTER_M; }
 
-  // Tiles go down a band before they go across it. The tiles in flight then form a near-square,
-  // which shares the most rows of A and B in L2. Odd bands run backwards, and so start on the
-  // columns that the last band left there.
   INLINE bool next(Tile& tile) {
-    const uint32_t tiles = work.tiles_down * work.tiles_across;
-    if (index >= tiles * K_PARTITIONS) return false;
-    const uint32_t partition = K_PARTITIONS > 1 ? index / tiles : 0;
-    const uint32_t place = index - partition * tiles, band_tiles = work.band * work.tiles_across;
-    const uint32_t band = place / band_tiles, within = place % band_tiles;
-    const uint32_t height = min(work.band, work.tiles_down - band * work.band);
-    const int down = band * work.band + within % height;
-    const int across = band % 2 ? work.tiles_across - 1 - within / height : within / height;
-
-    tile.row = (down * CLUSTER_M + rank_down()) * BM;
-    tile.column = (across * CLUSTER_N + rank_across()) * BN;
-    tile.partition = partition;
-    tile.k = partition * work.partition_depth;
+    if (!locate(index / K_PARTITIONS, tile)) return false;
+    tile.partition = index % K_PARTITIONS;
+    tile.k = tile.partition * work.partition_depth;
     tile.steps = cdiv(max(0, min(work.partition_depth, work.depth - tile.k)), STAGE_DEPTH);
     index += gridDim.x / CLUSTER_SIZE;
+    return true;
+  }
+
+  // A group's tiles go down a band before they go across it. The tiles in flight then form a
+  // near-square, which shares the most rows of A and B in L2. Odd bands run backwards, and so start
+  // on the columns that the last band left there.
+  INLINE bool locate(uint32_t number, Tile& tile) {
+    Group& group = tile.group;
+    if (!finder.find(number, group)) return false;
+    const uint32_t tiles_down = SWAPPED ? work.slab_tiles : group.slabs;
+    const uint32_t tiles_across = SWAPPED ? group.slabs : work.slab_tiles;
+    const uint32_t place = number - group.first_tile, band_tiles = work.band * tiles_across;
+    const uint32_t band = place / band_tiles, within = place % band_tiles;
+    const uint32_t height = min(work.band, tiles_down - band * work.band);
+    const int down = band * work.band + within % height;
+    const int across = band % 2 ? tiles_across - 1 - within / height : within / height;
+
+    tile.row = (down * CLUSTER_M + rank_down()) * BM + (SWAPPED ? 0 : group.first);
+    tile.column = (across * CLUSTER_N + rank_across()) * BN + (SWAPPED ? group.first : 0);
     return true;
   }
 };

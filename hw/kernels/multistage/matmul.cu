@@ -140,18 +140,20 @@ struct MainLoop {
 };
 
 struct Work {
-  int tiles_down, tiles_across;
-  int band;  // tiles down
+  Groups groups;
+  int slab_tiles;  // along the rows of b
+  int band;        // tiles down
   int k, partition_depth;
 };
 
 // CTAs start in the order of their index. Walking down a band of tiles before moving across makes
 // the running ones a square patch, which shares the most rows of A and B through L2.
-INLINE int2 my_tile(const Work& work) {
-  const int index = blockIdx.y * gridDim.x + blockIdx.x;
-  const int band_tiles = work.band * work.tiles_across;
+INLINE int2 my_tile(const Work& work, const Group& group) {
+  const int tiles_down = SWAPPED ? work.slab_tiles : group.slabs;
+  const int tiles_across = SWAPPED ? group.slabs : work.slab_tiles;
+  const int index = blockIdx.x - group.first_tile, band_tiles = work.band * tiles_across;
   const int top = index / band_tiles * work.band, in_band = index % band_tiles;
-  const int height = min(work.band, work.tiles_down - top);
+  const int height = min(work.band, tiles_down - top);
   return {top + in_band % height, in_band / height};
 }
 
@@ -162,7 +164,20 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT_CTAS) void multistage_
   const int warp_group = WARP_K_PARTITIONS > 1 ? threadIdx.x / GROUP_THREADS : 0;
   const int thread = threadIdx.x % GROUP_THREADS, warp = thread / WARP_THREADS;
   const int warp_row = warp / (BN / WN) * WM, warp_column = warp % (BN / WN) * WN;
-  const auto [down, across] = my_tile(work);
+
+  // All of the above may overlap the previous kernel. Its results are needed from here on.
+  if constexpr (PDL_WAIT) griddepcontrol_wait();
+  if constexpr (PDL_TRIGGER_AT_START) griddepcontrol_launch_dependents();
+
+  // The host does not know where ragged groups end, so it starts CTAs for the worst case.
+  if (RAGGED && threadIdx.x < WARP_THREADS && blockIdx.z == 0) {
+    clear_unused_rows(output, work.groups, blockIdx.x, gridDim.x);
+  }
+  Group group;
+  GroupFinder<SWAPPED ? BN : BM> finder{work.groups, uint32_t(work.slab_tiles)};
+  if (!finder.find(blockIdx.x, group) && RAGGED) return;
+  const auto [down, across] = my_tile(work, group);
+  const int a_first = SWAPPED ? 0 : group.first, b_first = SWAPPED ? group.first : 0;
 
   // K is cut between CTAs, and then between warp groups. All groups take as many turns as the
   // first, since they share the barrier.
@@ -173,23 +188,21 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT_CTAS) void multistage_
   const int my_end = k_begin + min((warp_group + 1) * tiles * BK, depth);
 
   MainLoop loop{
-      .a_copier = {a, down * Tile<A>::OPERAND_ROWS, my_begin, my_end, thread},
-      .b_copier = {b, across * Tile<B>::OPERAND_ROWS, my_begin, my_end, thread},
+      .a_copier = {a.of(group.matrix), a_first + down * Tile<A>::OPERAND_ROWS, my_begin, my_end,
+                   thread},
+      .b_copier = {b.of(group.matrix), b_first + across * Tile<B>::OPERAND_ROWS, my_begin, my_end,
+                   thread},
       .a_reader = {warp_row},
       .b_reader = {warp_column},
       .a_ring = shared + A_OFFSET + warp_group * STAGES * Tile<A>::BYTES,
       .b_ring = shared + B_OFFSET + warp_group * STAGES * Tile<B>::BYTES,
   };
-
-  // All of the above may overlap the previous kernel. Its results are needed from here on.
-  if constexpr (PDL_WAIT) griddepcontrol_wait();
-  if constexpr (PDL_TRIGGER_AT_START) griddepcontrol_launch_dependents();
   Sums& sums = loop.run(tiles);
   if constexpr (PDL_TRIGGER_AT_END) griddepcontrol_launch_dependents();
 
   add_warp_groups(sums, shared, warp_group, thread);
   if (warp_group == 0) {
-    store_sums(sums, output, down * BM + warp_row, across * BN + warp_column,
-               shared + warp * SLOT_BYTES);
+    store_sums(sums, output, group, a_first + down * BM + warp_row,
+               b_first + across * BN + warp_column, shared + warp * SLOT_BYTES);
   }
 }

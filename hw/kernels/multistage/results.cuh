@@ -38,28 +38,19 @@ INLINE void add_warp_groups(Sums& sums, uint32_t shared, int warp_group, int thr
 
 // Sends a strip out through the warp's slot, so that each lane stores 16 bytes of a whole row.
 INLINE void store_staged(const Strip<WN>& strip, uint32_t slot) {
-  constexpr int VECTOR = 16 / sizeof(OUT), VECTORS = BOX_ROWS * BOX_COLUMNS / VECTOR;
-  const Epilogue& epilogue = strip.epilogue;
 #pragma unroll
   for (int chunk = 0; chunk < Strip<WN>::CHUNKS; ++chunk) {
     const Position corner = strip.stage(chunk, slot);
     __syncwarp();
-#pragma unroll
-    for (int turn = 0; turn < cdiv(VECTORS, WARP_THREADS); ++turn) {
-      const int element = (turn * WARP_THREADS + lane_index()) * VECTOR;
-      const int m = element / BOX_COLUMNS, n = element % BOX_COLUMNS;
-      if (VECTORS < WARP_THREADS && m >= BOX_ROWS) break;
-      const uint4 vector = shared_at<uint4>(slot + Strip<WN>::box_offset(m, n));
-      OUT* target = epilogue.out.data + (corner.m + m) * epilogue.out.row_stride + corner.n + n;
-      if (epilogue.contains(corner.m + m, corner.n + n)) *reinterpret_cast<uint4*>(target) = vector;
-    }
+    strip.store_box(slot, corner);
     __syncwarp();  // before the next chunk overwrites the slot
   }
 }
 
-INLINE void store_sums(const Sums& sums, const Output& output, int row, int column, uint32_t slot) {
-  const Epilogue epilogue(output);
-  Matrix<OUT> out = output.out;  // with split K, each partition has a matrix of its own
+INLINE void store_sums(const Sums& sums, const Output& output, const Group& group, int row,
+                       int column, uint32_t slot) {
+  const Epilogue epilogue(output, group);
+  Matrix<OUT> out = epilogue.out;  // with split K, each partition has a matrix of its own
   out.data += blockIdx.z * out.row_stride * output.rows;
 #pragma unroll
   for (int i = 0; i < WM / STRIP_ROWS; ++i) {

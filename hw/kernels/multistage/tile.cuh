@@ -16,12 +16,17 @@ struct TilePlan {
   bool ragged;  // the operand's lines are not whole 16-byte chunks
 };
 
-// A matrix [rows, K] in global memory. For SwiGLU, the first of each gate and up pair.
+// A matrix [rows, K] in global memory, or a stack of them. For SwiGLU, the first row of each pair.
 struct GlobalMatrix {
   const uint8_t* data;
+  int64_t matrix_bytes;  // from one matrix of a stack to the next
   int64_t pair_offset;  // bytes from such a row to its partner
   uint32_t pitch;       // 16-byte chunks from one row to the next, or one k to the next if MN-major
   int rows;
+
+  INLINE GlobalMatrix of(int matrix) const {
+    return {data + matrix * matrix_bytes, 0, pair_offset, pitch, rows};
+  }
 };
 
 struct Coordinate { uint32_t row, k; };

@@ -1,4 +1,4 @@
-// Copy a matrix with any strides into rows that TMA and cp.async can read. It transposes, too.
+// Copy matrices with any strides into rows that TMA and cp.async can read. It transposes, too.
 //
 // A CTA moves TILE_ROWS x 128 bytes through shared memory, so that it can read along whichever axis
 // the source is contiguous in (the rows, if TRANSPOSING) and still write whole lines.
@@ -11,12 +11,15 @@ constexpr int ROUNDS = TILE_ROWS * TILE_WORDS / THREADS;
 
 extern "C" __global__ __launch_bounds__(THREADS) void copy_rows(
     uint32_t* __restrict__ destination, int64_t destination_words,  // a row
-    const ELEMENT* __restrict__ source, int64_t row_stride, int64_t column_stride,
-    int rows, int columns) {
+    const ELEMENT* __restrict__ source, int64_t matrix_stride, int64_t row_stride,
+    int64_t column_stride, int rows, int columns) {
   __shared__ uint32_t tile[TILE_ROWS][TILE_WORDS + 1];  // the odd pitch spreads a column over banks
 
   const int tiles_across = cdiv(columns, TILE_WORDS * PER_WORD);
-  const int first_row = blockIdx.x / tiles_across * TILE_ROWS;
+  const int tiles = tiles_across * cdiv(rows, TILE_ROWS), matrix = blockIdx.x / tiles;
+  source += matrix * matrix_stride;
+  destination += matrix * destination_words * rows;
+  const int first_row = blockIdx.x % tiles / tiles_across * TILE_ROWS;
   const int first_word = blockIdx.x % tiles_across * TILE_WORDS;
   griddepcontrol_launch_dependents();
 

@@ -20,16 +20,27 @@ struct Partials {
   }
 };
 
-extern "C" __global__ void reduce_partitions(const Partials partials, const Output output) {
+// A warp takes 32 columns of one row, so all its lanes are in one group.
+extern "C" __global__ void reduce_partitions(const Partials partials, const Output output,
+                                             const Groups groups) {
   const int64_t index = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (index >= int64_t(output.rows) * output.columns) return;
-  const int m = index / output.columns, n = index % output.columns;
-  const int64_t offset = m * partials.row_stride + n * partials.column_stride;
+  const int row_threads = cdiv(output.columns, WARP_THREADS) * WARP_THREADS;
+  if (index >= int64_t(output.rows) * row_threads) return;
+  const int row = index / row_threads, n = index % row_threads;
+  Group group;
+  const bool is_in_a_group = GroupFinder<1>{groups}.find(row, group);
+  if (n >= output.columns) return;
+  if (!is_in_a_group) {
+    output.out.at(row, n) = round_to<OUT>(0.0f);
+    return;
+  }
 
-  const Epilogue epilogue(output);
+  const Epilogue epilogue(output, group);
+  const int m = row - group.out_shift;
+  const int64_t offset = row * partials.row_stride + n * partials.column_stride;
   const float sum = partials.total(offset);
   const float value = GATED
       ? epilogue.finish_gated(sum, partials.total(offset + partials.gate_stride), m, n)
       : epilogue.finish(sum, m, n);
-  output.out.at(m, n) = round_to<OUT>(value);
+  epilogue.out.at(m, n) = round_to<OUT>(value);
 }

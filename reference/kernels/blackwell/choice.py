@@ -57,12 +57,17 @@ def check_config(problem: Problem, config: Tcgen05Config) -> None:
             f"the config's use_bias is {config.use_bias}, but there is "
             f"{'a' if problem.has_bias else 'no'} bias. Set use_bias={problem.has_bias}."
         )
-    if (across := config.grid_dim(problem.m, problem.n)[1]) > MAX_GRID_Y:
+    if (across := grid_for(problem, config)[1]) > MAX_GRID_Y:
         raise InvalidValueError(
             f"the product is {across} tiles across, but a grid has at most {MAX_GRID_Y} that way. "
             f"Set AB_swapped={not config.AB_swapped}, or widen mma_shape."
         )
     plan_for(config)
+
+
+def grid_for(problem: Problem, config: Tcgen05Config) -> tuple[int, int, int]:
+    """Return a grid with a CTA for every tile that the groups could need."""
+    return config.grid_dim(problem.most_slabs(config.slab_rows) * config.slab_rows, problem.n)
 
 
 def plan_for(config: Tcgen05Config, bias_type: Any = None) -> Any:
@@ -122,10 +127,11 @@ def _best_config(problem: Problem) -> Tcgen05Config:
 
 def _tilings(problem: Problem, scaled: bool) -> Iterator[_Tiling]:
     """List the candidates. A few rows go on the instruction's N, and all else runs on pairs."""
-    m, n = max(problem.m, 1), max(problem.n, 1)
+    groups, m = problem.typical_groups
+    m, n = max(m, 1), max(problem.n, 1)
     if m >= 256:
         m = round_up(m, 64)  # so that batches of about one size share a kernel
-    cta_group = 1 if m < 32 else 2
+    cta_group = 1 if m < 32 and problem.most_slabs(8) <= MAX_GRID_Y else 2
     at_once = max(problem.gpu.sm_count // cta_group, 1)
     for swapped in (True,) if cta_group == 1 else (False, True):
         rows, columns = (n, m) if swapped else (m, n)
@@ -138,7 +144,8 @@ def _tilings(problem: Problem, scaled: bool) -> Iterator[_Tiling]:
             mma_m = block_m * cta_group
             for mma_n in widths:
                 across = cdiv(columns, mma_n)
-                waves = cdiv(cdiv(rows, mma_m) * across, at_once)
+                waves = cdiv(max(groups, 1) * cdiv(rows, mma_m) * across, at_once)
+                across = problem.most_slabs(mma_n) if swapped and problem.grouping else across
                 yield _Tiling(cta_group, swapped, mma_m, mma_n, waves, across > MAX_GRID_Y)
 
 

@@ -84,6 +84,13 @@ class Tcgen05Config:
         return m // self.cta_group, n // self.cta_group, LINE_BYTES // self.a_type.itemsize
 
     @property
+    def slab_rows(self) -> int:
+        """The rows of the caller's a that one cluster's tile covers."""
+        if self.AB_swapped:
+            return self.mma_shape[1] * self.cluster_shape[1]
+        return self.block_tile_shape[0] * self.cluster_shape[0]
+
+    @property
     def accumulator_width(self) -> int:
         """The columns of tensor memory that a tile fills. A pair with M = 128 folds it in half."""
         m, n, _ = self.mma_shape

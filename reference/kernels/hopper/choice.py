@@ -61,18 +61,28 @@ def ranked_tilings(problem: Problem) -> list[Tiling]:
     return sorted(_tilings(problem), key=rank)
 
 
-def _ctas(problem: Problem, tiling: Tiling) -> int:
-    height, width = (problem.n, problem.m) if tiling.swapped else (problem.m, problem.n)
+def _extents(problem: Problem, tiling: Tiling) -> tuple[int, int]:
+    """The rows of a typical group's A and B, as the instruction sees them."""
+    m = problem.typical_groups[1]
+    return (problem.n, m) if tiling.swapped else (m, problem.n)
+
+
+def _ctas(problem: Problem, tiling: Tiling) -> float:
+    """Count the tiles. Ragged groups leave their last ones half empty, on average."""
     down, across = tiling.cluster
-    return cdiv(height, tiling.rows * down) * cdiv(width, tiling.columns * across) * down * across
+    slab, width = tiling.rows * down, tiling.columns * across
+    slab, width = (width, slab) if tiling.swapped else (slab, width)
+    groups, m = problem.typical_groups
+    slabs = max(1, m / slab + 0.5) if problem.is_ragged else cdiv(m, slab)
+    return groups * slabs * cdiv(problem.n, width) * down * across
 
 
 def estimate(problem: Problem, tiling: Tiling) -> float:
     """Predict the nanoseconds that depend on the tiling."""
     rows, columns, consumers, (cluster_m, cluster_n), swapped, _ = tiling
-    height, width = (problem.n, problem.m) if swapped else (problem.m, problem.n)
+    height, width = _extents(problem, tiling)
     ctas = _ctas(problem, tiling)
-    waves = max(1, cdiv(ctas, problem.gpu.sm_count))
+    waves = max(1, math.ceil(ctas / problem.gpu.sm_count))
     k_bytes = problem.k * problem.a_type.itemsize
 
     # A narrow wgmma waits for its 64 + N rows from shared memory, and not for the arithmetic.
@@ -95,7 +105,7 @@ def estimate(problem: Problem, tiling: Tiling) -> float:
     # An operand that one cluster reads alone streams past L2. Any other is written into it too.
     loaded = height * (1 if width <= columns * cluster_n else SHARED_READ)
     loaded += width * (1 if height <= rows * cluster_m else SHARED_READ)
-    memory = loaded * k_bytes * DRAM_BYTE
+    memory = problem.typical_groups[0] * loaded * k_bytes * DRAM_BYTE
     return _slower(waves * tile, memory) + CLUSTER_LAUNCH * (tiling.cluster != (1, 1))
 
 
@@ -129,8 +139,11 @@ def build(problem: Problem, tiling: Tiling) -> MatmulConfig:
 
 def _tilings(problem: Problem) -> Iterator[Tiling]:
     packed = _widens_in_kernel(problem)
-    if packed or problem.m < WGMMA_M:  # swapped, so that a small batch is the instruction's N
-        columns = next(size for size in (8, 16, 32, 64, 128) if size >= min(problem.m, 128))
+    m = problem.typical_groups[1] * (2 if problem.is_ragged else 1)  # ragged groups differ
+    if (
+        packed or problem.typical_groups[1] < WGMMA_M
+    ):  # swapped, so that a small batch is the instruction's N
+        columns = next(size for size in (8, 16, 32, 64, 128) if size >= min(m, 128))
         group = 1 if problem.is_blockwise else 2
         if packed and columns <= 64:
             group *= FORMATS[str(problem.b_format)].per_byte
@@ -159,7 +172,11 @@ def _has_a_scale_a_column(problem: Problem) -> bool:
 
 
 def _widens_in_kernel(problem: Problem) -> bool:
-    if not problem.b_format or problem.is_blockwise or problem.m > WIDEN_IN_KERNEL_UP_TO:
+    if (
+        not problem.b_format
+        or problem.is_blockwise
+        or problem.typical_groups[1] > WIDEN_IN_KERNEL_UP_TO
+    ):
         return False
     format = FORMATS[problem.b_format]
     return format.element in (E2M1, *FP8_TYPES) and problem.k % format.per_byte == 0

@@ -173,6 +173,12 @@ class WgmmaPlan:
     def cluster_size(self) -> int:
         return math.prod(self.config.cluster_shape)
 
+    @property
+    def slab_rows(self) -> int:
+        """The rows of the caller's a that one cluster's tile covers."""
+        axis = int(self.config.AB_swapped)
+        return self.config.block_tile_shape[axis] * self.config.cluster_shape[axis]
+
     def resident_clusters(self, gpu: Gpu) -> int:
         """Count the clusters that run at once, at one CTA an SM.
 

@@ -22,10 +22,11 @@ _TILES = [
 def best_multistage_config(problem: Problem) -> MatmulConfig:
     """Take the largest tile that is at least half full of rows and gives every SM work."""
     gpu, itemsize = problem.gpu, problem.a_type.itemsize
+    groups, m = problem.typical_groups
 
     def suits(bm: int, bn: int) -> bool:
-        is_filled = bm < 2 * problem.m or bm == 16
-        return is_filled and cdiv(problem.m, bm) * cdiv(problem.n, bn) >= 0.75 * gpu.sm_count
+        is_filled = bm < 2 * m or bm == 16
+        return is_filled and groups * cdiv(m, bm) * cdiv(problem.n, bn) >= 0.75 * gpu.sm_count
 
     (bm, bn), (wm, wn) = next((tile for tile in _TILES if suits(*tile[0])), _TILES[-1])
     if promotes("mma", problem):
