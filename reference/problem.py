@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiletwin.reference.base.arrays import AnyArray, dtype_of
+from tiletwin.reference.base.arrays import AnyArray
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
-    FP8_TYPES,
-    OPERAND_TYPES,
+    INT8,
     OUTPUT_TYPES,
     DType,
 )
-from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.grouping import Grouping, check_ends_array
-from tiletwin.reference.scaling.quantized import FORMATS, Quantized
+from tiletwin.reference.scaling.pairing import MAX_INT8_DEPTH, multiplied_types
+from tiletwin.reference.scaling.quantized import Quantized
 
 Operand = AnyArray | Quantized
 
@@ -34,14 +34,17 @@ class Problem:
     batch_shape: tuple[int, ...]  # the output's axes before N, which flatten to m
     n: int
     k: int
-    a_type: DType  # bfloat16 for an MX or NVFP4 operand
+    a_type: DType  # as the tensor cores get it: 16 bits, for an operand that is widened
     b_type: DType
     out_type: DType
     a_format: str | None = None  # of a `Quantized` operand
     b_format: str | None = None
+    b_scale_type: DType | None = None
+    b_has_zero_points: bool = False
     transpose_b: bool = True
     use_fast_accum: bool | None = None
     order: str | None = None  # SwiGLU's, and None for a matmul
+    activation: str = "silu"
     has_bias: bool = False
     grouping: Grouping | None = None  # if b is a stack of matrices
     batch_invariant: bool = True
@@ -77,6 +80,16 @@ class Problem:
         return self.a_format in BLOCKWISE_FORMATS
 
     @property
+    def widens(self) -> bool:
+        """Whether quantized operands become 16-bit, where no instruction applies their scales."""
+        return self.a_type.itemsize == 2
+
+    @property
+    def merges_scales(self) -> bool:
+        """Two scales of whole tensors are multiplied together first, as cuBLAS does."""
+        return self.a_format == self.b_format == "fp8_tensor"
+
+    @property
     def gate_and_up(self) -> tuple[slice, slice]:
         """The rows of the weights that make the gate, and those that make the up projection."""
         if self.order == "interleaved":
@@ -88,11 +101,6 @@ class Problem:
 def default_output_type(operand_type: DType) -> DType:
     """The output has the operands' type, or bfloat16 where they are narrower than that."""
     return operand_type if operand_type in OUTPUT_TYPES else BFLOAT16
-
-
-def can_multiply(a_type: DType, b_type: DType) -> bool:
-    """Tensor cores take two operands of one type, or any two kinds of FP8."""
-    return a_type == b_type or (a_type in FP8_TYPES and b_type in FP8_TYPES)
 
 
 def describe(
@@ -109,7 +117,8 @@ def describe(
     `flip` tells the caller how to have b read the other way round.
     """
     a_name, b_name = names
-    (a_type, a_format), (b_type, b_format) = _kind(a, a_name), _kind(b, b_name)
+    a_type, b_type = multiplied_types(a, b, names)
+    a_format, b_format = (x.format if isinstance(x, Quantized) else None for x in (a, b))
     a_shape, b_shape = tuple(a.shape), tuple(b.shape)
     shapes = f"{a_name} has shape {a_shape} and {b_name} has shape {b_shape}"
     if not a_shape or len(b_shape) < 2:
@@ -145,17 +154,16 @@ def describe(
             f"{shapes}, but the rows of all matrices together, N and K are each at most "
             f"{MAX_EXTENT}. Multiply in parts."
         )
-    pair = f"{a_name} is {a_format or a_type} and {b_name} is {b_format or b_type}"
-    if (a_format in BLOCKWISE_FORMATS) != (b_format in BLOCKWISE_FORMATS):
-        raise InvalidTypeError(
-            f"{pair}, but blockwise FP8 pairs only with itself. "
-            f"Quantize {a_name} to fp8_1x128 and {b_name} to fp8_128x128."
+    if a_type == INT8 and k > MAX_INT8_DEPTH:
+        raise InvalidValueError(
+            f"{shapes}, but int8 sums in int32, which holds a K of at most {MAX_INT8_DEPTH}. "
+            "Multiply in parts."
         )
-    if not can_multiply(a_type, b_type):
-        rule = "tensor cores take one type, or two kinds of FP8. Convert one of them"
-        if a_format or b_format:
-            rule = "MX and NVFP4 pair with each other and with bfloat16. Convert to bfloat16"
-        raise InvalidTypeError(f"{pair}, but {rule}.")
+    if isinstance(a, Quantized) and a.has_a_scale_a_matrix:
+        raise InvalidValueError(
+            f"each matrix of {a_name} has a tensor scale of its own, but a batch is multiplied as "
+            f"one matrix. Give {a_name} one scale, or multiply its matrices one at a time."
+        )
     return Problem(
         gpu=find_gpu(gpu),
         batch_shape=batch_shape,
@@ -167,6 +175,8 @@ def describe(
         out_type=default_output_type(a_type),
         a_format=a_format,
         b_format=b_format,
+        b_scale_type=b.scale_type if isinstance(b, Quantized) else None,
+        b_has_zero_points=isinstance(b, Quantized) and b.zero_points is not None,
         transpose_b=transpose_b,
     )
 
@@ -204,10 +214,3 @@ def _groups(
             "Counting from the last, make each pair equal, or one of them 1."
         ) from None
     return (*stack, *rows), Grouping.batch(a_stack, b_stack, math.prod(rows))
-
-
-def _kind(operand: Operand, name: str) -> tuple[DType, str | None]:
-    if not isinstance(operand, Quantized):
-        return dtype_of(operand, name, OPERAND_TYPES), None
-    blockwise = operand.format in BLOCKWISE_FORMATS
-    return FORMATS[operand.format].element if blockwise else BFLOAT16, operand.format

@@ -64,6 +64,7 @@ def swiglu(
     config: Config | None = None,
     *,
     order: str | None = None,
+    activation: str = "silu",
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
     batch_invariant: bool = True,
@@ -83,12 +84,13 @@ def swiglu(
             config,
             gpu=gpu,
             order=order,
+            activation=activation,
             out_dtype=out_dtype,
             use_fast_accum=use_fast_accum,
             batch_invariant=batch_invariant,
         )
 
-    options = (config, "swiglu", out_dtype, use_fast_accum, batch_invariant, order)
+    options = (config, "swiglu", out_dtype, use_fast_accum, batch_invariant, order, activation)
     epilogue = None if bias is None else Epilogue(bias=bias)
     return _product(describe, options, x, w, None, epilogue, out, stream)
 
@@ -140,6 +142,7 @@ def grouped_swiglu(
     config: Config | None = None,
     *,
     order: str | None = None,
+    activation: str = "silu",
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
     batch_invariant: bool = True,
@@ -157,13 +160,14 @@ def grouped_swiglu(
             config,
             gpu=gpu,
             order=order,
+            activation=activation,
             out_dtype=out_dtype,
             use_fast_accum=use_fast_accum,
             batch_invariant=batch_invariant,
             ends=ends,
         )
 
-    options = (config, "swiglu", out_dtype, use_fast_accum, batch_invariant, order)
+    options = (config, "swiglu", out_dtype, use_fast_accum, batch_invariant, order, activation)
     epilogue = None if bias is None else Epilogue(bias=bias)
     return _product(describe, options, x, w, ends, epilogue, out, stream)
 

@@ -18,6 +18,7 @@ class Steps:
     sum_type: DType
     out_type: DType
     scale: bool = False
+    scale_varies: bool = False  # along a row
     bias: bool = False
     relu: bool = False
     residual_type: DType | None = None
@@ -30,7 +31,8 @@ class Record(NamedTuple, Generic[T]):
     sums_stride: T
     out: T
     out_stride: T
-    scale: T  # the bits of a float32
+    scale: T  # float32
+    scale_stride: T
     bias: T  # float32
     residual: T
     residual_stride: T
@@ -41,7 +43,6 @@ def finish(steps: Steps, lanes: int) -> Function:
     f = Function("finish", *FINISH_PARAMETERS)
     address, m0, n0, _, rows, cols, _ = f.arguments
     record = Record(*f.load_fields(address, len(Record._fields)))
-    scale = record.scale.convert("trunc", "i32").convert("bitcast", "float")
     with f.loop(m0, m0 + rows) as m:
         for index, count in f.strips(cols, lanes):
             n, floats = n0 + index, Type("float", count)
@@ -50,8 +51,11 @@ def finish(steps: Steps, lanes: int) -> Function:
                 x = f.load(source, Type("i32", count)).convert("sitofp", "float")
             else:
                 x = f.load(source, floats)
-            if steps.scale:
-                x = x.apply("fmul", scale.broadcast(count))
+            scales = record.scale + m * record.scale_stride
+            if steps.scale_varies:
+                x = x.apply("fmul", f.load(scales + n * WORD, floats))
+            elif steps.scale:
+                x = x.apply("fmul", f.load(scales, Type("float")).broadcast(count))
             if steps.bias:
                 x = x.apply("fadd", f.load(record.bias + n * WORD, floats))
             if steps.relu:

@@ -66,6 +66,9 @@ class Output:
 
     def _compile_steps(self, epilogue: Epilogue, target: Target) -> None:
         bias = residual = None
+        given = epilogue.part(slice(None)).scale if "scale" in epilogue.arrays else epilogue.scale
+        with np.errstate(over="ignore"):
+            scale = np.array(1 if given is None else given, FLOAT32, order="C", ndmin=2)
         if epilogue.bias is not None:
             bias = np.ascontiguousarray(to_numpy(epilogue.bias), FLOAT32)
         if epilogue.residual is not None:
@@ -74,24 +77,24 @@ class Output:
             self.sums.dtype,
             self.result.dtype,
             scale=epilogue.scale is not None,
+            scale_varies=scale.shape[1] > 1,
             bias=bias is not None,
             relu=bool(epilogue.relu),
             residual_type=None if residual is None else residual.dtype,
         )
-        with np.errstate(over="ignore"):
-            scale = np.float32(1 if epilogue.scale is None else epilogue.scale)
         record = Record(
             sums=self.sums.ctypes.data,
             sums_stride=self.sums.strides[0],
             out=self.result.ctypes.data,
             out_stride=self.result.strides[0],
-            scale=int(scale.view(np.uint32)),
+            scale=scale.ctypes.data,
+            scale_stride=scale.strides[0] if len(scale) > 1 else 0,
             bias=0 if bias is None else bias.ctypes.data,
             residual=0 if residual is None else residual.ctypes.data,
             residual_stride=0 if residual is None else residual.strides[0],
         )
         self._fields = jit.Fields(record)
-        self._arrays = bias, residual  # either may be a copy, which must outlast its address
+        self._arrays = scale, bias, residual  # each may be a copy, which must outlast its address
         self._compiled = _finish_routine(steps, target)
         self.routine, self.record = self._compiled.address, self._fields.address
 

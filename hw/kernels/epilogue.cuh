@@ -1,25 +1,35 @@
 // What happens to one finished sum before it is stored. Every matmul kernel shares this.
 //
-// Constants: OUT, BIAS and RESIDUAL are types (Absent if there is none). HAS_TENSOR_SCALE,
-// HAS_SCALE and RELU switch steps on. GATED is SwiGLU, and UP_FIRST says which of its two rows
+// Constants: OUT, ROW_SCALE, COLUMN_SCALE, SCALES, BIAS and RESIDUAL are types (Absent if there is
+// none). HAS_TENSOR_SCALE, HAS_SCALE and RELU switch steps on, and SCALES_MERGE says that both
+// operands are fp8_tensor. GATED is SwiGLU, by ACTIVATION, and UP_FIRST says which of its two rows
 // comes first in memory. WHOLE_VECTORS says that 16-byte stores suit the output.
 #pragma once
-#include "floats.cuh"
+#include "activations.cuh"
 #include "groups.cuh"
+#include "minifloat.cuh"
 
-struct Absent {};
+template <class T> constexpr bool present = !is_same<const T, const Absent>;
 
 template <class T>
 struct Matrix {
   T* data;
   int64_t row_stride, column_stride;  // in elements
 
-  INLINE T& at(int row, int column) const { return data[row * row_stride + column * column_stride]; }
+  INLINE T& at(int row, int column) const {
+    return data[row * row_stride + column * column_stride];
+  }
+
+  INLINE float value(int row, int column) const {
+    if constexpr (present<T>) return to_float(at(row, column));
+    else return 0;
+  }
 };
 
 // NVFP4's scale for a whole operand: a number, or the address of one that a kernel computed.
 struct TensorScale {
   const float* address;
+  int64_t matrix_stride;  // where each matrix of a stack has its own
   float value;
   int divides;
 
@@ -30,6 +40,10 @@ struct TensorScale {
 
 struct Output {
   Matrix<OUT> out;
+  Matrix<const ROW_SCALE> row_scales;  // of a's rows: one column
+  Matrix<const COLUMN_SCALE> column_scales;  // of b's rows: one row, or two for SwiGLU
+  int64_t column_scales_matrix_stride;  // to the scales of b's next matrix
+  Matrix<const SCALES> scales;  // the epilogue's own, where it is an array
   Matrix<const BIAS> bias;  // one row, or two for SwiGLU
   int64_t bias_matrix_stride;  // to the bias of b's next matrix
   Matrix<const RESIDUAL> residual;
@@ -60,6 +74,9 @@ struct Epilogue : Output {
       rows = group.end;
       out.data += group.out_shift * out.row_stride;
       residual.data += group.out_shift * residual.row_stride;
+      scales.data += group.out_shift * scales.row_stride;
+      column_scales.data += group.matrix * column_scales_matrix_stride;
+      b_scale.address += group.matrix * b_scale.matrix_stride;
       bias.data += group.matrix * bias_matrix_stride;
     }
     if constexpr (HAS_TENSOR_SCALE) {
@@ -71,26 +88,36 @@ struct Epilogue : Output {
   INLINE bool contains(int m, int n) const { return m < rows && n < columns; }
 
   // The value of out[m, n]. Past an edge it is garbage, which nobody stores.
-  INLINE float finish(float sum, int m, int n, int bias_row = 0) const {
+  INLINE float finish(float sum, int m, int n, int half = 0) const {
     m = min(m, rows - 1);
     n = min(n, columns - 1);
-    if constexpr (HAS_TENSOR_SCALE) sum = __fmul_rn(sum, alpha);
-    if constexpr (HAS_SCALE) sum = __fmul_rn(sum, scale);
-    sum = add(sum, bias, bias_row, n);
+    sum = scale_and_add(sum, m, n, half, bias.value(half, n));
     if constexpr (RELU) sum = relu(sum);
-    return add(sum, residual, m, n);
+    if constexpr (present<RESIDUAL>) sum = __fadd_rn(sum, residual.value(m, n));
+    return sum;
   }
 
   // The same for SwiGLU, from its two sums in the order that the weights have in memory.
   INLINE float finish_gated(float first, float second, int m, int n) const {
-    first = finish(first, m, n, 0);
-    second = finish(second, m, n, 1);
-    return UP_FIRST ? swiglu(second, first) : swiglu(first, second);
+    return gated(finish(first, m, n, 0), finish(second, m, n, 1));
   }
 
-  template <class T>
-  static INLINE float add(float sum, const Matrix<const T>& term, int row, int column) {
-    if constexpr (is_same<T, Absent>) return sum;
-    else return __fadd_rn(sum, to_float(term.at(row, column)));
+  static INLINE float gated(float first, float second) {
+    return UP_FIRST ? gate_by<ACTIVATION>(second, first) : gate_by<ACTIVATION>(first, second);
+  }
+
+  // Every scale, and then the bias. As in torch and vLLM, b's scale comes before a's, which makes
+  // one multiply-add with a bias that follows it at once.
+  INLINE float scale_and_add(float sum, int m, int n, int half, float addend) const {
+    if constexpr (HAS_TENSOR_SCALE) sum = __fmul_rn(sum, alpha);
+    float last = row_scales.value(m, 0);
+    if constexpr (SCALES_MERGE) last = __fmul_rn(last, column_scales.value(0, 0));
+    else if constexpr (present<COLUMN_SCALE>) sum = __fmul_rn(sum, column_scales.value(half, n));
+    if constexpr (present<ROW_SCALE>) {
+      if constexpr (present<BIAS> && !HAS_SCALE) return __fmaf_rn(sum, last, addend);
+      sum = __fmul_rn(sum, last);
+    }
+    if constexpr (HAS_SCALE) sum = __fmul_rn(sum, present<SCALES> ? scales.value(m, n) : scale);
+    return present<BIAS> ? __fadd_rn(sum, addend) : sum;
   }
 };

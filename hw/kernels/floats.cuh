@@ -7,10 +7,13 @@ using f32 = float;
 struct bf16 { uint16_t bits; };
 struct f16 { uint16_t bits; };
 
+struct Absent {};  // the type of an array that is not there
+
 template <class T, class U> constexpr bool is_same = false;
 template <class T> constexpr bool is_same<T, T> = true;
 
 INLINE float to_float(float x) { return x; }
+INLINE float to_float(int x) { return __int2float_rn(x); }
 INLINE float to_float(bf16 x) { return __uint_as_float(uint32_t(x.bits) << 16); }
 INLINE float to_float(f16 x) {
   float wide;

@@ -1,7 +1,7 @@
 // The 8-, 6- and 4-bit floats, and the integers that share their formats: to and from float32, on
 // any GPU from Ampere on.
 #pragma once
-#include "ptx.cuh"
+#include "floats.cuh"
 
 template <int EXPONENT, int FRACTION, uint32_t LARGEST>
 struct Minifloat {
@@ -78,6 +78,12 @@ INLINE float decode_e8m0(uint32_t byte) {
 // An NVFP4 scale, whose sign bit tensor cores ignore.
 INLINE float decode_ue4m3(uint32_t byte) { return decode<E4M3>(byte & 0x7F); }
 
+// Those two as they lie in memory.
+struct ue8m0 { uint8_t bits; };
+struct ue4m3 { uint8_t bits; };
+INLINE float to_float(ue8m0 x) { return decode_e8m0(x.bits); }
+INLINE float to_float(ue4m3 x) { return decode_ue4m3(x.bits); }
+
 // Round a magnitude to the nearest code, ties to even, and saturate.
 template <class F>
 INLINE uint32_t encode_magnitude(float x) {
@@ -133,3 +139,16 @@ INLINE uint32_t encode_pair(float low, float high) {
 #endif
   return encode<F>(low) + (encode<F>(high) << F::STORED_BITS);
 }
+
+// FP8 as an output type, which saturates.
+struct e4m3 { uint8_t bits; };
+struct e5m2 { uint8_t bits; };
+
+template <>
+INLINE auto round_pair_to<e4m3>(float x, float y) { return uint16_t(encode_pair<E4M3>(x, y)); }
+template <>
+INLINE auto round_pair_to<e5m2>(float x, float y) { return uint16_t(encode_pair<E5M2>(x, y)); }
+template <>
+INLINE e4m3 round_to<e4m3>(float x) { return {uint8_t(encode_pair<E4M3>(x, 0))}; }
+template <>
+INLINE e5m2 round_to<e5m2>(float x) { return {uint8_t(encode_pair<E5M2>(x, 0))}; }

@@ -18,14 +18,14 @@ struct Position {
   int m, n;
 };
 
-template <int COLUMNS>
+template <int COLUMNS, class Sum = float>
 struct Strip {
   static constexpr int HALVES = GATED && SWAPPED ? 1 : 2;
   static constexpr int BLOCKS = GATED && !SWAPPED ? COLUMNS / 16 : COLUMNS / 8;
   static constexpr int CHUNK_BLOCKS = (SWAPPED ? BOX_ROWS : BOX_COLUMNS) / 8;
   static constexpr int CHUNKS = BLOCKS / CHUNK_BLOCKS;
 
-  const float (&sums)[COLUMNS / 2];
+  const Sum (&sums)[COLUMNS / 2];
   const Epilogue& epilogue;
   int row, column;  // of the first accumulator, as rows of the two operands
 
@@ -47,9 +47,10 @@ struct Strip {
 
   INLINE float value(int block, int h, int e) const {
     const auto [m, n] = position(block, h, e);
-    if constexpr (!GATED) return epilogue.finish(sums[4 * block + 2 * h + e], m, n);
+    if constexpr (!GATED) return epilogue.finish(to_float(sums[4 * block + 2 * h + e]), m, n);
     const int first = SWAPPED ? 4 * block + e : 8 * block + 2 * h + e;
-    return epilogue.finish_gated(sums[first], sums[first + (SWAPPED ? 2 : 4)], m, n);
+    const int second = first + (SWAPPED ? 2 : 4);
+    return epilogue.finish_gated(to_float(sums[first]), to_float(sums[second]), m, n);
   }
 
   // The register route: each thread stores its own outputs, to any strides.

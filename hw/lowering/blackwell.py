@@ -15,7 +15,7 @@ from tiletwin.hw.lowering.copy import aligned_rows
 from tiletwin.hw.lowering.groups import groups_argument
 from tiletwin.hw.lowering.output import Defines, Output
 from tiletwin.hw.lowering.widen import lower_widen
-from tiletwin.hw.program.launches import Launch, Program, TensorMap
+from tiletwin.hw.program.launches import VECTOR_BYTES, Launch, Program, TensorMap
 from tiletwin.hw.program.source import our_source
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.blackwell import BlockScaledSmem, SwiGLUKernelConstants
@@ -51,6 +51,7 @@ def lower_blackwell(program: Program, output: Output, config: Tcgen05Config) -> 
     tiles = _buffer(plan, "c")
     staged = tiles is not _NO_BUFFER and output.takes_whole_vectors
     staged = staged and not problem.grouping  # TMA would not stop at a group's end
+    staged = staged and plan.c_box[1] * output.out.dtype.itemsize >= VECTOR_BYTES
     out_map = TensorMap(output.out, plan.c_box, tiles.swizzle) if staged else a.map
 
     defines = _plan_defines(plan) | _instruction_defines(plan) | output.epilogue_defines()
@@ -98,14 +99,14 @@ def _load(program: Program, output: Output, plan: Plan, name: str) -> _Loaded:
     bands = cdiv(scale_rows, ATOM_ROWS)
 
     scales_map = None
-    if not (format and views.scales):
-        data = aligned_rows(program, views.data)
-    elif config.scaling_kind:
+    if format and views.scales and config.scaling_kind:
         data = packed_elements(program, views.data, format, problem.k, config.mma_kind)
         atoms = scale_atoms(program, output, config, is_weights, scale_rows)
         scales_map = TensorMap(atoms, (1, bands, config.num_sf_k_tiles, atoms.shape[-1]))
+    elif format and problem.widens:
+        data = lower_widen(program, format, views, problem.k, problem.a_type)
     else:
-        data = lower_widen(program, format, views.data, views.scales, problem.k)
+        data = aligned_rows(program, views.data)
 
     _, box_rows, depth = box_layout.sizes
     box = (box_rows // 2, 2, depth) if stacked else box_layout.sizes

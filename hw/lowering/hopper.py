@@ -9,10 +9,10 @@ from tiletwin.hw.lowering.copy import aligned_rows
 from tiletwin.hw.lowering.groups import groups_argument
 from tiletwin.hw.lowering.operands import OperandViews
 from tiletwin.hw.lowering.output import Defines, Output, pair_rows
-from tiletwin.hw.lowering.widen import lower_widen
+from tiletwin.hw.lowering.widen import lower_widen, widening_defines
 from tiletwin.hw.program.launches import Argument, Launch, Program, TensorMap, View
 from tiletwin.hw.program.source import our_source
-from tiletwin.reference.base.element_types import E2M1, E8M0, PTX_NAMES
+from tiletwin.reference.base.element_types import INT8, ptx_name
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.hopper.plan import (
@@ -22,6 +22,7 @@ from tiletwin.reference.kernels.hopper.plan import (
     OperandPlan,
     WgmmaPlan,
 )
+from tiletwin.reference.kernels.promotion import PROMOTION_INTERVAL
 from tiletwin.reference.layouts import descriptor_for, operand_tile
 from tiletwin.reference.layouts.descriptors import Major
 from tiletwin.reference.layouts.staging import SLOT_BYTES
@@ -52,11 +53,17 @@ def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
     staging = plan.staging if output.takes_whole_vectors else None
     out_map = TensorMap(output.out, staging.box, staging.swizzle) if staging else a.map
 
+    zero_points = a.map
+    if plan.has_zero_points and views.b.zero_points:
+        zero_points = _scales_map(program, problem, plan.a, views.b.zero_points)
+
     # Level 3 is the caller's promise about the previous kernel. It cannot cover our own copies.
     waits = config.pdl_level in (1, 2) or (config.pdl_level == 3 and bool(program.launches))
     defines = _plan_defines(plan) | output.strip_defines(config.AB_swapped, staging)
     defines |= _instruction_defines(plan, a.mn_major, b.mn_major)
     defines |= {"A_PLAN": a.constants, "B_PLAN": b.constants, "PDL_WAIT": waits}
+    if plan.packed_format:
+        defines |= widening_defines(plan.packed_format, views.b.scales, problem.a_type)
     work, clusters = _work(output, plan)
     program.launches.append(
         Launch(
@@ -66,7 +73,11 @@ def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
             block=config.block_dim,
             cluster=(plan.cluster_size, 1, 1) if plan.cluster_size > 1 else None,
             shared_bytes=plan.shared_memory.total_bytes,
-            args=((a.map, b.map, a.scales_map, b.scales_map, out_map), output.argument(), work),
+            args=(
+                (a.map, b.map, a.scales_map, b.scales_map, zero_points, out_map),
+                output.argument(),
+                work,
+            ),
             overlaps_previous=config.pdl_level > 0,
             buffers=plan.shared_memory.buffers,
         )
@@ -99,8 +110,8 @@ def _load(
     is_weights = (name == "b") != plan.config.AB_swapped
     format = FORMATS.get((problem.b_format if is_weights else problem.a_format) or "")
     data, scales = views.data, views.scales
-    if format and scales and not operand.rows_per_scale:
-        data = lower_widen(program, format, data, scales, problem.k)
+    if format and problem.widens and not (is_weights and plan.packed_format):
+        data = lower_widen(program, format, views, problem.k, problem.a_type)
         format = scales = None
 
     # wgmma can transpose 16-bit tiles as it reads them. Any other layout is copied first.
@@ -183,7 +194,8 @@ def _scales_map(
 def _plan_defines(plan: WgmmaPlan) -> Defines:
     config = plan.config
     memory = {buffer.name: buffer.offset for buffer in plan.shared_memory}
-    defines: Defines = {
+    packed, scale_type = plan.packed_format, plan.problem.b_scale_type if plan.problem else None
+    return {
         "BM": config.block_tile_shape[0],
         "BN": config.block_tile_shape[1],
         "STAGES": config.num_pipeline_stages,
@@ -207,41 +219,37 @@ def _plan_defines(plan: WgmmaPlan) -> Defines:
         "SLOT_BYTES": SLOT_BYTES,
         "PROMOTED": plan.promoted,
         "HAS_SCALES": plan.has_scales,
-        "SCALE_BYTES": plan.scale_bytes,
+        "SCALE_BYTES": scale_type.itemsize if scale_type is not None else 1,
+        "SCALE_BLOCK": (packed and packed.block) or PROMOTION_INTERVAL,
+        "HAS_ZERO_POINTS": plan.has_zero_points,
+        "ZERO_POINTS_OFFSET": memory.get("zero_points", 0),
         "SCALE_BATCH_BYTES": plan.scale_batch_bytes,
         "WIDENING": plan.packed_format is not None,
         "PDL_TRIGGER_AT_START": config.pdl_level == 2,
         "PDL_TRIGGER_AT_END": config.pdl_level in (1, 3),
     }
-    if packed := plan.packed_format:
-        defines |= {
-            "PACKED_FP4": packed.element == E2M1,
-            "PACKED_FP8": f'"{PTX_NAMES[packed.element]}"',
-            "SCALE_BLOCK": packed.block,
-            "E8M0_SCALES": packed.scale == E8M0,
-        }
-    return defines
 
 
 def _instruction_defines(plan: WgmmaPlan, a_mn_major: bool, b_mn_major: bool) -> Defines:
     """Spell the wgmma for this config's N and types."""
     config = plan.config.swapAB() if plan.config.AB_swapped else plan.config
     _, n, k = config.mma_shape
-    types = f"f32.{PTX_NAMES[config.a_type]}.{PTX_NAMES[config.b_type]}"
-    count = n // 2
+    integers = config.a_type == INT8
+    types = f"{'s32' if integers else 'f32'}.{ptx_name(config.a_type)}.{ptx_name(config.b_type)}"
+    count, constraint = n // 2, '"+r"' if integers else '"+f"'
 
     def registers(first: int, length: int) -> str:
         return "{" + ", ".join(f"%{first + i}" for i in range(length)) + "}"
 
-    # After the operands: whether to accumulate, the two signs, and which tiles to transpose.
+    # After the operands: whether to accumulate, a float's two signs, and what to transpose.
     transposes = [a_mn_major, b_mn_major] if config.a_type.itemsize == 2 else []
     inputs = f"%{count}, %{count + 1}"
     if plan.packed_format:
         inputs, transposes = f"{registers(count, 4)}, %{count + 4}", transposes[1:]
-    flags = ", ".join(str(int(flag)) for flag in [1, 1, *transposes])
+    flags = "" if integers else "".join(f", {int(flag)}" for flag in [1, 1, *transposes])
     opcode = f"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{types}"
-    text = f'"{opcode} {registers(0, count)}, {inputs}, " accumulate ", {flags};"'
+    text = f'"{opcode} {registers(0, count)}, {inputs}, " accumulate "{flags};"'
     return {
         "WGMMA(accumulate)": text,
-        "WGMMA_SUMS(d)": ", ".join(f'"+f"(d[{i}])' for i in range(count)),
+        "WGMMA_SUMS(d)": ", ".join(f"{constraint}(d[{i}])" for i in range(count)),
     }

@@ -7,11 +7,11 @@ import numpy as np
 from tiletwin.hw.lowering.copy import aligned_rows
 from tiletwin.hw.lowering.groups import groups_argument
 from tiletwin.hw.lowering.operands import OperandViews
-from tiletwin.hw.lowering.output import Defines, Output, pair_rows
+from tiletwin.hw.lowering.output import Defines, Output, matrix_argument, pair_rows
 from tiletwin.hw.lowering.widen import lower_widen
 from tiletwin.hw.program.launches import VECTOR_BYTES, Argument, Dim3, Launch, Program, View
 from tiletwin.hw.program.source import our_source
-from tiletwin.reference.base.element_types import E4M3, FP8_TYPES, PTX_NAMES
+from tiletwin.reference.base.element_types import E4M3, FP8_TYPES, INT8, ptx_name
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import cdiv
@@ -21,6 +21,7 @@ from tiletwin.reference.kernels.promotion import PROMOTION_INTERVAL
 from tiletwin.reference.layouts.descriptors import Major
 from tiletwin.reference.layouts.staging import SLOT_BYTES
 from tiletwin.reference.problem import Problem
+from tiletwin.reference.scaling.formats import UINT8
 from tiletwin.reference.scaling.quantized import FORMATS
 
 MAX_PITCH_BYTES = (2**32 - 1) * VECTOR_BYTES
@@ -41,6 +42,9 @@ def lower_multistage(program: Program, output: Output, config: MatmulConfig) -> 
     defines = _plan_defines(plan, problem) | _instruction_defines(plan, problem.gpu)
     defines |= output.strip_defines(config.AB_swapped, staging) | {"PDL_WAIT": waits}
     defines |= {"A_PLAN": tile_constants(plan.a, a), "B_PLAN": tile_constants(plan.b, b)}
+    scales = [_block_scales(problem, views.a, False), _block_scales(problem, views.b, True)]
+    (a_scales, a_height), (b_scales, b_height) = scales[::-1] if config.AB_swapped else scales
+    defines |= {"A_ROWS_PER_SCALE": a_height, "B_ROWS_PER_SCALE": b_height}
     work, grid = _work(output, plan)
     program.launches.append(
         Launch(
@@ -52,6 +56,8 @@ def lower_multistage(program: Program, output: Output, config: MatmulConfig) -> 
             args=(
                 _operand(problem, a, plan.a),
                 _operand(problem, b, plan.b),
+                a_scales,
+                b_scales,
                 output.argument(),
                 work,
             ),
@@ -86,8 +92,8 @@ def _readable(
     """Return an operand [rows, K] that cp.async can read, and the direction that it runs in."""
     data = views.data
     format = problem.b_format if is_weights else problem.a_format
-    if format and views.scales:
-        data = lower_widen(program, FORMATS[format], data, views.scales, problem.k)
+    if format and problem.widens:
+        data = lower_widen(program, FORMATS[format], views, problem.k, problem.a_type)
     if data.is_aligned:
         return data, "k"
     # SwiGLU gathers single rows of the weights, and a group starts on any row of a.
@@ -115,6 +121,16 @@ def _operand(problem: Problem, data: View, tile: TilePlan) -> Argument:
         np.uint32(pitch // VECTOR_BYTES),
         np.int32(rows),
     )
+
+
+def _block_scales(problem: Problem, views: OperandViews, is_weights: bool) -> tuple[Argument, int]:
+    """The members of `struct BlockScales`, and the rows that share a scale, or 0 with none."""
+    rows, format = views.data.shape[-2], problem.b_format if is_weights else problem.a_format
+    gate_stride, h_stride = pair_rows(problem, View.dense("w", UINT8, (problem.n,)), 0).strides
+    scales = views.scales if problem.is_blockwise else None
+    height = FORMATS[format].block_rows if format and problem.is_blockwise else 0
+    stack = matrix_argument(scales), scales.matrix_stride if scales else np.int64(0)
+    return (*stack, *map(np.int32, (rows, h_stride, gate_stride))), height
 
 
 def _work(output: Output, plan: MultistagePlan) -> tuple[Argument, Dim3]:
@@ -158,12 +174,14 @@ def _plan_defines(plan: MultistagePlan, problem: Problem) -> Defines:
 def _instruction_defines(plan: MultistagePlan, gpu: Gpu) -> Defines:
     """Spell the mma.sync for this config's types."""
     config = plan.config.swapAB() if plan.config.AB_swapped else plan.config
-    k, types = config.mma_shape[2], f"{PTX_NAMES[config.a_type]}.{PTX_NAMES[config.b_type]}"
+    k, types = config.mma_shape[2], f"{ptx_name(config.a_type)}.{ptx_name(config.b_type)}"
     widen = config.a_type in FP8_TYPES and gpu.capability < 89
     if widen:
         k, types = 16, "f16.f16"
+    sums, constraint = ("s32", "r") if config.a_type == INT8 else ("f32", "f")
     return {
-        "MMA_SYNC": f'"mma.sync.aligned.m16n8k{k}.row.col.f32.{types}.f32"',
+        "MMA_SYNC": f'"mma.sync.aligned.m16n8k{k}.row.col.{sums}.{types}.{sums}"',
+        "MMA_SUM": f'"+{constraint}"',
         "WIDEN_FP8": widen,
         "A_IS_E4M3": config.a_type == E4M3,
         "B_IS_E4M3": config.b_type == E4M3,

@@ -7,6 +7,7 @@ from tiletwin.hw.program.launches import Scalar, View
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.arrays import AnyArray
 from tiletwin.reference.problem import Operand, Problem
+from tiletwin.reference.scaling.checks import per_matrix
 from tiletwin.reference.scaling.quantized import Quantized
 
 
@@ -18,6 +19,8 @@ class OperandViews:
     scales: View | None = None
     tensor_scale: View | Scalar | None = None
     tensor_scale_divides: bool = False
+    zero_points: View | None = None
+    row_scales: View | None = None  # [1, rows] or [matrices, rows], which the epilogue applies
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +33,7 @@ class Views:
     ends: View | None = None
     bias: View | None = None  # [1, N], or [matrices, N]
     residual: View | None = None
-    scale: Scalar | None = None
+    scale: View | Scalar | None = None
     relu: bool = False
 
 
@@ -44,15 +47,17 @@ def name_arrays(
             named[name] = operand
             continue
         named[name], named[f"{name}.scales"] = operand.data, operand.scales
+        if operand.zero_points is not None:
+            named[f"{name}.zero_points"] = operand.zero_points
         if operand.tensor_scale is not None:
-            named[f"{name}.tensor_scale"] = operand.tensor_scale
+            scale = operand.tensor_scale
+            if operand.has_a_scale_a_matrix:
+                scale = per_matrix(scale, len(operand.shape))
+            named[f"{name}.tensor_scale"] = scale
     if isinstance(epilogue, Epilogue):
-        if epilogue.scale is not None:
+        named |= epilogue.arrays
+        if epilogue.scale is not None and "scale" not in named:
             named["scale"] = float(epilogue.scale)
-        if epilogue.bias is not None:
-            named["bias"] = epilogue.bias
-        if epilogue.residual is not None:
-            named["residual"] = epilogue.residual
     if ends is not None:
         named["ends"] = ends
     return named
@@ -76,11 +81,19 @@ def gather_views(
     }
 
     def operand(name: str, value: Operand) -> OperandViews:
+        data, scales, row_scales = matrices[name], matrices.get(f"{name}.scales"), None
+        if scales and value.block_format.scales_whole_rows:
+            # fp8_tensor's one scale serves every row, and perhaps every matrix.
+            steps = (0, *scales.broadcasting().strides)[-3:-1]
+            shape = (1, *data.shape)[-3:-1]
+            scales, row_scales = None, replace(scales, shape=shape, strides=steps)
         return OperandViews(
-            matrices[name],
-            matrices.get(f"{name}.scales"),
-            named.get(f"{name}.tensor_scale"),
+            data,
+            scales,
+            matrices.get(f"{name}.tensor_scale") or named.get(f"{name}.tensor_scale"),
             isinstance(value, Quantized) and value.tensor_scale_divides,
+            matrices.get(f"{name}.zero_points"),
+            row_scales,
         )
 
     weights = operand("b", b)
@@ -91,6 +104,6 @@ def gather_views(
         ends=arrays.get("ends"),
         bias=matrices.get("bias"),
         residual=matrices.get("residual"),
-        scale=Scalar("scale") if "scale" in named else None,
+        scale=matrices.get("scale") or named.get("scale"),
         relu=bool(epilogue and epilogue.relu),
     )

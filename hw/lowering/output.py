@@ -7,7 +7,7 @@ import numpy as np
 from tiletwin.hw.lowering.groups import group_defines
 from tiletwin.hw.lowering.operands import OperandViews, Views
 from tiletwin.hw.program.launches import VECTOR_BYTES, Argument, Scalar, View
-from tiletwin.reference.base.element_types import FLOAT32, PTX_NAMES, DType
+from tiletwin.reference.base.element_types import FLOAT32, INT8, PTX_NAMES, DType
 from tiletwin.reference.layouts.staging import Staging
 from tiletwin.reference.problem import Problem
 
@@ -15,8 +15,13 @@ Defines = dict[str, int | str]
 
 
 def cuda_type(dtype: DType) -> str:
-    """Name an output type as `floats.cuh` does."""
+    """Name an output type as `floats.cuh` and `minifloat.cuh` do."""
     return "f32" if dtype == FLOAT32 else PTX_NAMES[dtype]
+
+
+def type_of(view: View | Scalar | None) -> str:
+    """Name the type of an array that may be absent."""
+    return cuda_type(view.dtype) if isinstance(view, View) else "Absent"
 
 
 def pair_rows(problem: Problem, view: View, axis: int = -2) -> View:
@@ -55,13 +60,19 @@ class Output:
         views = self.views
         return {
             "OUT": cuda_type(self.out.dtype),
-            "BIAS": cuda_type(views.bias.dtype) if views.bias else "Absent",
-            "RESIDUAL": cuda_type(views.residual.dtype) if views.residual else "Absent",
+            "SUM": "int" if self.problem.a_type == INT8 else "float",
+            "ROW_SCALE": type_of(views.a.row_scales),
+            "COLUMN_SCALE": type_of(views.b.row_scales),
+            "SCALES": type_of(views.scale),
+            "BIAS": type_of(views.bias),
+            "RESIDUAL": type_of(views.residual),
+            "SCALES_MERGE": self.problem.merges_scales and views.a.row_scales is not None,
             "HAS_TENSOR_SCALE": bool(views.a.tensor_scale or views.b.tensor_scale),
             "HAS_SCALE": views.scale is not None,
             "RELU": views.relu,
             "GATED": self.gated,
             "WHOLE_VECTORS": self.takes_whole_vectors,
+            "ACTIVATION": self.problem.activation.upper(),
             "UP_FIRST": self.problem.order == "up_gate",
         } | group_defines(self.problem, views.ends)
 
@@ -83,24 +94,31 @@ class Output:
     def argument(self) -> Argument:
         """The members of `struct Output`."""
         views = self.views
-        bias = views.bias and (
-            pair_rows(self.problem, views.bias, -1) if self.gated else views.bias
-        )
-        has_a_bias_a_matrix = views.bias is not None and views.bias.shape[0] > 1
+        rows, scale = views.a.row_scales, views.scale
         return (
-            _matrix(self.out),
-            _matrix(bias),
-            bias.stride(0) if bias and has_a_bias_a_matrix else np.int64(0),
-            _matrix(views.residual),
+            matrix_argument(self.out),
+            matrix_argument(rows and rows.T),
+            *self._by_column(views.b.row_scales),
+            matrix_argument(scale.broadcasting() if isinstance(scale, View) else None),
+            *self._by_column(views.bias),
+            matrix_argument(views.residual),
             _tensor_scale(views.a),
             _tensor_scale(views.b),
-            views.scale or np.float32(1),
+            scale if isinstance(scale, Scalar) else np.float32(1),
             np.int32(self.problem.m),  # split K stacks one such matrix for each partition
             np.int32(self.out.shape[1]),
         )
 
+    def _by_column(self, values: View | None) -> tuple[Argument, Argument]:
+        """Arrange [matrices, N] as one row, or two for SwiGLU, and the step to the next matrix."""
+        if values is None:
+            return matrix_argument(None), np.int64(0)
+        arranged = pair_rows(self.problem, values, -1) if self.gated else values
+        return matrix_argument(arranged), values.broadcasting().stride(0)
 
-def _matrix(view: View | None) -> Argument:
+
+def matrix_argument(view: View | None) -> Argument:
+    """The members of `struct Matrix`."""
     return (view, view.stride(-2), view.stride(-1)) if view else (None, np.int64(0), np.int64(0))
 
 
@@ -108,6 +126,7 @@ def _tensor_scale(operand: OperandViews) -> Argument:
     scale = operand.tensor_scale
     return (
         scale if isinstance(scale, View) else None,
+        scale.broadcasting().stride(0) if isinstance(scale, View) else np.int64(0),
         scale if isinstance(scale, Scalar) else np.float32(1),
         np.int32(operand.tensor_scale_divides),
     )

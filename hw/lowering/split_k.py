@@ -22,7 +22,10 @@ def partial_output(program: Program, final: Output, chains: Chains) -> Output:
     problem, dtype = final.problem, chains.reduction_type
     rows = len(chains.partitions) * problem.m
     flat = program.scratch("partial sums", dtype, (rows * problem.n,))
-    a, b = (replace(operand, tensor_scale=None) for operand in (final.views.a, final.views.b))
+    a, b = (
+        replace(operand, tensor_scale=None, row_scales=None)
+        for operand in (final.views.a, final.views.b)
+    )
     out = View.dense(flat.name, dtype, (rows, problem.n))
     return Output(replace(problem, order=None), Views(a=a, b=b, out=out, ends=final.views.ends))
 

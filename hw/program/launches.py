@@ -104,6 +104,11 @@ class View:
         outer = strides[-1] if strides else round_up(max(columns, 1) * size, VECTOR_BYTES)
         return replace(self, shape=(rows, columns), strides=(outer, inner))
 
+    def broadcasting(self) -> "View":
+        """Let each axis of size 1 serve every index."""
+        axes = zip(self.shape, self.strides, strict=True)
+        return replace(self, strides=tuple(stride * (size > 1) for size, stride in axes))
+
     def with_padding(self) -> "View":
         """Take in the bytes between rows, which in a scratch array a kernel may write too."""
         return replace(self, shape=(*self.shape[:-1], self.strides[-2] // self.dtype.itemsize))

@@ -32,10 +32,13 @@ class Factors(NamedTuple):
     elements: Array
     scales: Array | None = None
     block: int = 1
+    row_scales: Array | None = None  # [rows, 1]. These wait until the sums are finished
 
     def rows(self, span: slice) -> "Factors":
-        scales = None if self.scales is None else self.scales[..., span, :]
-        return Factors(self.elements[..., span, :], scales, self.block)
+        scales, row_scales = (
+            None if x is None else x[..., span, :] for x in (self.scales, self.row_scales)
+        )
+        return Factors(self.elements[..., span, :], scales, self.block, row_scales)
 
     def depths(self, start: int, stop: int) -> "Factors":
         """Take k from `start`, which begins a block, up to `stop`."""

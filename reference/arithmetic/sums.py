@@ -38,6 +38,8 @@ def sum_products(
     global _work_so_far
     (m, k), n = a.elements.shape, len(b.elements)
     tally = tally or Tally(m * n * k)
+    if arithmetic.method == "integers":
+        return _sum_integers(a.elements, b.elements, tally)
     _work_so_far += max(m * n, FEW_OUTPUTS) * k
     result = np.zeros((m, n), FLOAT32) if c is None else c.copy()
     if _work_so_far < _WORTH_COMPILING or not all(twin_can_hold(arithmetic, x) for x in (a, b)):
@@ -46,6 +48,15 @@ def sum_products(
     from tiletwin.reference.arithmetic.compiled.blocks import sum_compiled
 
     return sum_compiled(arithmetic, a, b, result, interval, tally)
+
+
+def _sum_integers(a: Array, b: Array, tally: Tally) -> Array:
+    """Sum exactly, and round once. BLAS does the work: float32 holds any 1024 products of int8."""
+    total = np.zeros((len(a), len(b)), np.int32)
+    for span in spans(a.shape[1], 1024):
+        total += (a[:, span].astype(FLOAT32) @ b[:, span].astype(FLOAT32).T).astype(np.int32)
+        tally.add(total.size * (span.stop - span.start))
+    return total.astype(FLOAT32)
 
 
 def sum_by_definition(

@@ -40,10 +40,19 @@ class Arithmetic:
     depth: int  # the instruction's K
     # "steps": fused steps in rising k. "via_float16": FP8 with no FP8 tensor core behind it.
     # "runs": each run of 16 FP4 products is summed exactly, and is then one term of a step.
-    method: Literal["steps", "via_float16", "runs"]
+    # "integers": int8, whose sums are exact on every GPU.
+    method: Literal["steps", "via_float16", "runs", "integers"]
     kind: str | None  # the block-scaled kind, if it is one
     evidence: Evidence
 
+
+INTEGER_ARITHMETIC = Arithmetic(
+    adder=Adder(terms=32, aligned_bits=31, result_bits=31, least_exponent=0),
+    depth=32,
+    method="integers",
+    kind=None,
+    evidence=Evidence.MEASURED,
+)
 
 INSTRUCTIONS = ("mma", "wgmma", "tcgen05")
 SCALED_KINDS = ("mxf8f6f4", "mxf4", "mxf4nvf4")

@@ -26,7 +26,9 @@ UINT4: DType = np.dtype(ml_dtypes.uint4)
 
 FP8_TYPES = (E4M3, E5M2)
 OPERAND_TYPES = (BFLOAT16, FLOAT16, FLOAT32, *FP8_TYPES)
+MULTIPLIED_TYPES = (*OPERAND_TYPES, INT8)  # int8 comes only with scales
 OUTPUT_TYPES = (FLOAT32, BFLOAT16, FLOAT16)
+RESULT_TYPES = (*OUTPUT_TYPES, *FP8_TYPES)  # a GPU can also store FP8, which saturates
 
 # PTX's spelling of each type as a tensor-core operand, where float32 runs as TF32.
 PTX_NAMES = {

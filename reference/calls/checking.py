@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from tiletwin.reference.arithmetic.activations import ACTIVATIONS
 from tiletwin.reference.arithmetic.epilogue import Epilogue
-from tiletwin.reference.base.arguments import as_flag
+from tiletwin.reference.base.arguments import as_flag, as_one_of
 from tiletwin.reference.base.arrays import AnyArray
 from tiletwin.reference.base.element_types import (
     FLOAT16,
-    OUTPUT_TYPES,
+    RESULT_TYPES,
     as_dtype,
 )
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
@@ -63,6 +64,7 @@ def check_swiglu(
     *,
     gpu: str | Gpu,
     order: str | None,
+    activation: str = "silu",
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
     batch_invariant: bool = True,
@@ -86,7 +88,8 @@ def check_swiglu(
             "Pass w as [2H, K]."
         )
     Epilogue(bias=bias).check((*problem.batch_shape, problem.n), problem.stack_shape)
-    problem = replace(problem, order=order, has_bias=bias is not None)
+    activation = as_one_of(activation, "activation", tuple(ACTIVATIONS))
+    problem = replace(problem, order=order, activation=activation, has_bias=bias is not None)
     return _configure(problem, config, out_dtype, use_fast_accum, batch_invariant)
 
 
@@ -104,7 +107,7 @@ def _configure(
 ) -> Product[Any]:
     """Merge the keywords with the config, choosing the default config if there is none."""
     if out_dtype is not None:
-        out_dtype = as_dtype(out_dtype, "out_dtype", OUTPUT_TYPES)
+        out_dtype = as_dtype(out_dtype, "out_dtype", RESULT_TYPES)
     if fast is not None:
         fast = as_flag(fast, "use_fast_accum")
     if config:
@@ -117,16 +120,13 @@ def _configure(
         batch_invariant=as_flag(batch_invariant, "batch_invariant"),
     )
     gpu = problem.gpu
-    if problem.is_blockwise and gpu.capability != 90:
-        raise InvalidValueError(
-            f"{problem.a_format} is multiplied with wgmma, which the {gpu.name} lacks. "
-            "Use a Hopper GPU, or quantize to mxfp8."
-        )
     if problem.is_blockwise and problem.use_fast_accum:
         raise InvalidValueError(
             "use_fast_accum is True, but blockwise FP8 must leave the tensor core every "
             f"{PROMOTION_INTERVAL} of K to be scaled. Leave use_fast_accum out."
         )
+    if problem.is_blockwise:
+        problem = replace(problem, use_fast_accum=False)
     if gpu.capability < 80 and problem.a_type != FLOAT16:
         raise InvalidTypeError(
             f"the operands are {problem.a_format or problem.a_type}, but the {gpu.name} multiplies "

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.reference.arithmetic import sfu
+from tiletwin.reference.arithmetic.activations import gate_by
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.arrays import AnyArray, like, to_numpy
-from tiletwin.reference.base.element_types import Array, narrow
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import spans
 from tiletwin.reference.base.progress import Progress, Tally
@@ -23,8 +23,8 @@ from tiletwin.reference.grouping import Ends, read_ends
 from tiletwin.reference.kernels.family import Config, Product
 from tiletwin.reference.problem import Operand, Problem
 from tiletwin.reference.scaling.quantized import Quantized
+from tiletwin.reference.scaling.recipes import round_result
 
-LOG2_E = np.float32(1.4426950408889634)
 _FINISHED_AT_ONCE = 1 << 16  # sums
 
 
@@ -74,6 +74,7 @@ def swiglu(
     config: Config | None = None,
     *,
     order: str | None = None,
+    activation: str = "silu",
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
     batch_invariant: bool = True,
@@ -83,7 +84,8 @@ def swiglu(
     """Return silu(gate) · up, where gate and up are the two halves of x[..., K] · w[2H, K]ᵀ + bias.
 
     `order` must say how the rows of w, and the bias, are arranged: "interleaved", "gate_up" or
-    "up_gate". The cast to the output type is the only narrowing.
+    "up_gate". `activation` may put "gelu", "gelu_tanh" or "gpt_oss" in the place of silu. The cast
+    to the output type is the only narrowing.
 
     >>> x, w = np.float16([[1]]), np.float16([[2], [3]])
     >>> swiglu(x, w, order="gate_up").item()
@@ -96,6 +98,7 @@ def swiglu(
         config,
         gpu=gpu,
         order=order,
+        activation=activation,
         out_dtype=out_dtype,
         use_fast_accum=use_fast_accum,
         batch_invariant=batch_invariant,
@@ -150,6 +153,7 @@ def grouped_swiglu(
     config: Config | None = None,
     *,
     order: str | None = None,
+    activation: str = "silu",
     out_dtype: Any = None,
     use_fast_accum: bool | None = None,
     batch_invariant: bool = True,
@@ -168,19 +172,13 @@ def grouped_swiglu(
         config,
         gpu=gpu,
         order=order,
+        activation=activation,
         out_dtype=out_dtype,
         use_fast_accum=use_fast_accum,
         batch_invariant=batch_invariant,
         ends=ends,
     )
     return _compute(product, x, w, ends, Epilogue(bias=bias), progress)
-
-
-def silu_times(gate: Array, up: Array) -> Array:
-    """Return gate / (1 + e^−gate) · up, in the float32 operations that the kernels use."""
-    with np.errstate(all="ignore"):
-        sigmoid = sfu.rcp(1 + sfu.ex2(gate * -LOG2_E))
-        return np.asarray(gate * sigmoid * up)
 
 
 def _compute(
@@ -194,23 +192,22 @@ def _compute(
     """Multiply one group after another. A plain product is one group."""
     problem = product.problem
     result = np.zeros((problem.m, problem.out_shape[-1]), problem.out_type)
-    bias, residual = (
-        None if x is None else to_numpy(x) for x in (epilogue.bias, epilogue.residual)
-    )
-    if residual is not None:
-        residual = residual.reshape(result.shape)
+    bias = None if epilogue.bias is None else to_numpy(epilogue.bias)
+    whole = replace(epilogue, bias=None).part(slice(None))
     tally = Tally(problem.m * problem.n * problem.k, progress)
     for rows, own_a, own_b, matrix in _groups(problem, a, b, ends):
         alone = replace(problem, batch_shape=(rows.stop - rows.start,), grouping=None)
-        sums = plan_summation(replace(product, problem=alone), own_a, own_b).sums(tally)
-        own_bias = bias if bias is None or bias.ndim == 1 else bias[matrix]
+        summation = plan_summation(replace(product, problem=alone), own_a, own_b)
+        sums = summation.sums(tally)
+        own = replace(
+            whole.part(rows), bias=bias if bias is None or bias.ndim == 1 else bias[matrix]
+        )
         # A few rows at a time, so that the temporaries stay small and in cache.
         for few in spans(len(sums), max(1, _FINISHED_AT_ONCE // max(1, problem.n))):
-            own_residual = None if residual is None else residual[rows][few]
-            values = replace(epilogue, bias=own_bias, residual=own_residual).apply(sums[few])
+            values = own.part(few).apply(sums[few], summation.a.rows(few).row_scales)
             if problem.order:
-                values = silu_times(*(values[:, half] for half in problem.gate_and_up))
-            result[rows][few] = narrow(values, problem.out_type)
+                values = gate_by(problem.activation, *(values[:, x] for x in problem.gate_and_up))
+            result[rows][few] = round_result(values, problem.out_type)
     tally.finish()
     return like(result.reshape(problem.out_shape), a.data if isinstance(a, Quantized) else a)
 

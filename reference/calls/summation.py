@@ -3,16 +3,20 @@
 A `Product` fixes the bits, in this order:
 
 1. MX and NVFP4 operands are widened to bfloat16, unless the instruction is block-scaled (tcgen05).
+   int4 is widened to 16 bits, and so are FP8 and int8 beside a 16-bit operand.
    Below sm_89, FP8 operands are widened to float16.
 2. Each slice of K in its `Chains` is one chain of instructions from zero. With promotion, a fresh
    chain starts every `promotion_interval` from the slice's start, and is added into a float32
    total that starts at zero. Blockwise FP8 adds it as fma(chain, scale_a · scale_b, total).
+   A chain of int8 is exact, and is rounded to float32 at its end.
 3. Warp groups add their sums in float32 by halving: group i takes group i + h, for h = W/2 ... 1.
 4. With split K, each CTA's sum is rounded to `split_k_reduction_type`, and these are added in
    rising order, each add rounded to that type.
 5. If an operand has a tensor scale, the sum is multiplied by alpha = (m_a · m_b) / (d_a · d_b),
    three float32 operations. A scale is its operand's m or, if it divides, its d; the others are 1.
-6. The epilogue runs, then SwiGLU if there is an `order`, then the cast to `out_type`.
+6. The sum is multiplied by the scale of b's whole row or tensor, and then by a's. If both are
+   fp8_tensor, it is multiplied once, by their product. `Epilogue.apply` takes that last step.
+7. The epilogue runs, then SwiGLU if there is an `order`, then the cast to `out_type`.
 """
 
 import functools
@@ -23,9 +27,17 @@ import numpy as np
 
 from tiletwin.reference.arithmetic.definition import Factors
 from tiletwin.reference.arithmetic.sums import sum_products
-from tiletwin.reference.arithmetic.table import Arithmetic, find_arithmetic
+from tiletwin.reference.arithmetic.table import INTEGER_ARITHMETIC, Arithmetic, find_arithmetic
 from tiletwin.reference.base.arrays import to_numpy
-from tiletwin.reference.base.element_types import FLOAT16, FLOAT32, FP8_TYPES, Array, DType, narrow
+from tiletwin.reference.base.element_types import (
+    FLOAT16,
+    FLOAT32,
+    FP8_TYPES,
+    INT8,
+    Array,
+    DType,
+    narrow,
+)
 from tiletwin.reference.base.integers import cdiv, spans
 from tiletwin.reference.base.progress import Tally
 from tiletwin.reference.kernels.family import Product
@@ -61,6 +73,8 @@ class Summation:
                     sums[rows] = replace(self, a=self.a.rows(rows))._all_ctas(tally)
             if self.alpha is not None:
                 sums *= self.alpha
+            if self.b.row_scales is not None:
+                sums *= self.b.row_scales.T
         return sums
 
     def _all_ctas(self, tally: Tally) -> Array:
@@ -85,11 +99,19 @@ def plan_summation(product: Product[Any], a: Operand, b: Operand) -> Summation:
     problem, chains = product.problem, product.chains
     left = _factors(product, a, problem.m, k_is_last=True)
     right = _factors(product, b, problem.n, k_is_last=problem.transpose_b)
+    if problem.merges_scales:
+        with np.errstate(all="ignore"):
+            merged = to_numpy(a.scales).reshape(()) * to_numpy(b.scales).reshape(())
+        left = left._replace(row_scales=np.broadcast_to(merged, (problem.m, 1)))
+        right = right._replace(row_scales=None)
     types = left.elements.dtype, right.elements.dtype
+    arithmetic = INTEGER_ARITHMETIC
+    if problem.a_type != INT8:
+        arithmetic = find_arithmetic(problem.gpu, product.instruction, *types, kind=chains.kind)
     return Summation(
         a=left,
         b=right,
-        arithmetic=find_arithmetic(problem.gpu, product.instruction, *types, kind=chains.kind),
+        arithmetic=arithmetic,
         partitions=chains.partitions,
         reduction_type=chains.reduction_type,
         promotion_interval=product.promotion_interval,
@@ -102,18 +124,24 @@ def _factors(product: Product[Any], x: Operand, rows: int, k_is_last: bool) -> F
     problem = product.problem
     if not isinstance(x, Quantized):
         elements = to_numpy(x) if k_is_last else to_numpy(x).T
-        if elements.dtype in FP8_TYPES and problem.gpu.capability < 89:
-            elements = elements.astype(FLOAT16)
-        return Factors(elements.reshape(rows, problem.k))
+    elif problem.widens and not product.chains.block_scaled:
+        elements = widen(x, problem.a_type)
+    else:
+        elements = x.elements()
+    if elements.dtype in FP8_TYPES and problem.gpu.capability < 89:
+        elements = elements.astype(FLOAT16)
+    factors = Factors(elements.reshape(rows, problem.k))
+    if not isinstance(x, Quantized):
+        return factors
 
-    if not problem.is_blockwise and not product.chains.block_scaled:
-        return Factors(widen(x).reshape(rows, problem.k))
     format, scales = x.block_format, x.block_scales()
+    if format.scales_whole_rows:
+        return factors._replace(row_scales=np.broadcast_to(scales.reshape(-1, 1), (rows, 1)))
+    if not (problem.is_blockwise or product.chains.block_scaled):
+        return factors
     if format.block_rows > 1:
         scales = scales.repeat(format.block_rows, axis=-2)[..., : x.shape[-2], :]
-    return Factors(
-        x.elements().reshape(rows, problem.k), scales.reshape(rows, scales.shape[-1]), format.block
-    )
+    return factors._replace(scales=scales.reshape(rows, scales.shape[-1]), block=format.block)
 
 
 def _alpha(*operands: Operand) -> np.float32 | None:

@@ -14,8 +14,9 @@ from tiletwin.reference.base.arguments import (
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
     FLOAT32,
-    OPERAND_TYPES,
+    MULTIPLIED_TYPES,
     OUTPUT_TYPES,
+    RESULT_TYPES,
     DType,
     as_dtype,
 )
@@ -26,8 +27,9 @@ from tiletwin.reference.kernels.hopper.plan import WGMMA_M, WgmmaPlan
 from tiletwin.reference.kernels.hopper.rules import check_wgmma
 from tiletwin.reference.kernels.multistage.plan import MultistagePlan
 from tiletwin.reference.kernels.multistage.rules import check_multistage
-from tiletwin.reference.problem import can_multiply, default_output_type
+from tiletwin.reference.problem import default_output_type
 from tiletwin.reference.scaling.formats import FORMATS
+from tiletwin.reference.scaling.pairing import can_multiply
 
 _FROM_OTHER_FIELDS: Any = None  # a default that `__post_init__` replaces
 
@@ -77,6 +79,9 @@ class MatmulConfig:
             ("pdl_level", range(4), "the levels are 0 to 3"),
         ]:
             require_one_of(field, getattr(self, field), valid, rule)
+        if self.c_type not in OUTPUT_TYPES:
+            rule = "partial sums cannot be kept in FP8"
+            require_one_of("split_k_reduction_scheme", self.split_k_reduction_scheme, [1], rule)
         (check_wgmma if self.uses_wgmma else check_multistage)(self)
 
     def _fill_in(self) -> None:
@@ -88,7 +93,7 @@ class MatmulConfig:
 
         settle("a_type", BFLOAT16, _operand_type)
         settle("b_type", self.a_type, _operand_type)
-        settle("c_type", default_output_type(self.a_type), as_dtype, OUTPUT_TYPES)
+        settle("c_type", default_output_type(self.a_type), as_dtype, RESULT_TYPES)
         for field in _INTEGER_FIELDS:
             object.__setattr__(self, field, as_integer(getattr(self, field), field))
         for field in ("transpose_b", "partitioned_multicast", "AB_swapped", "register_swiglu"):
@@ -222,4 +227,4 @@ def _operand_type(value: Any, field: str) -> DType:
             f"{field} is {value!r}, but must be the type that the tensor cores multiply. "
             f"For {format.name} operands, use {multiplied.name}."
         )
-    return as_dtype(value, field, OPERAND_TYPES)
+    return as_dtype(value, field, MULTIPLIED_TYPES)

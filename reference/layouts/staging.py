@@ -35,6 +35,11 @@ class Staging:
         return (length, across) if self.swapped else (across, length)
 
     @property
+    def has_whole_vectors(self) -> bool:
+        """A row of a box leaves 16 bytes at a time, and a narrow row of FP8 has only 8."""
+        return self.box[1] * self.out_type.itemsize >= 16
+
+    @property
     def swizzle(self) -> int:
         """Swizzling at the width of a row puts the eight rows of a store in different banks."""
         row_bytes = self.box[1] * self.out_type.itemsize

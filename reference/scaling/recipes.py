@@ -14,6 +14,7 @@ from tiletwin.reference.base.element_types import (
     E4M3,
     E8M0,
     FLOAT32,
+    FP8_TYPES,
     INT8,
     UINT4,
     Array,
@@ -80,6 +81,11 @@ def saturate_by_table(x: Array, dtype: DType) -> Array:
 @cache
 def _saturated_halves(dtype: DType) -> Array:
     return bits(saturate((np.arange(1 << 16, dtype=np.uint32) << 16).view(FLOAT32), dtype))
+
+
+def round_result(x: Array, dtype: DType) -> Array:
+    """Round float32 to one of the `RESULT_TYPES`, as a matmul stores it."""
+    return saturate_by_table(x, dtype) if dtype in FP8_TYPES else narrow(x, dtype)
 
 
 def round_to_elements(scaled: Array, format: BlockFormat) -> Array:

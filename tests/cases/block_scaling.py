@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
 
+from tiletwin.hw.lowering.operands import OperandViews
 from tiletwin.hw.lowering.widen import lower_widen
 from tiletwin.hw.program.launches import Program
 from tiletwin.reference.base.arrays import to_numpy
@@ -116,7 +117,7 @@ def assert_widens_like_the_reference(name, run):
 
         def lower(gpu, views, q=q):
             program = Program()
-            wide = lower_widen(program, name, views["data"], views["scales"], q.shape[-1])
+            wide = lower_widen(program, q.block_format, OperandViews(**views), q.shape[1], BFLOAT16)
             del program.scratch_bytes[wide.name]
             program.output(wide.name, BFLOAT16, (q.shape[0], wide.strides[0] // 2))
             return program

@@ -38,10 +38,8 @@ class Call:
         """The same call, with every array converted."""
 
         def each(x):
-            if isinstance(x, Quantized):
-                return replace(x, data=convert(x.data), scales=convert(x.scales))
-            if isinstance(x, Epilogue):
-                return replace(x, bias=each(x.bias), residual=each(x.residual))
+            if isinstance(x, Quantized | Epilogue):
+                return replace(x, **{name: convert(array) for name, array in x.arrays.items()})
             return convert(x) if isinstance(x, np.ndarray) else x
 
         keywords = {name: each(x) for name, x in self.keywords.items()}
@@ -74,7 +72,9 @@ def epilogues(draw, m, n):
         )
 
     return Epilogue(
-        scale=draw(st.none() | st.floats(width=32)),
+        scale=draw(
+            st.floats(width=32) | st.sampled_from([(1,), (n,), (m, 1), (m, n)]).flatmap(array)
+        ),
         bias=draw(array((n,))),
         relu=draw(st.booleans()),
         residual=draw(array((m, n))),

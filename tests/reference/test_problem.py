@@ -52,7 +52,6 @@ NT = {"transpose_b": True}
         ((A, FP4), {}, ValueError, "pass transpose_b=True"),
         ((A.astype("f2"), FP4), NT, TypeError, "pair with each other and with bfloat16"),
         ((BLOCKS, FP4), NT, TypeError, "blockwise FP8 pairs only with itself"),
-        ((BLOCKS, BLOCKS), NT | {"gpu": "l40s"}, ValueError, "l40s lacks"),
         ((BLOCKS, BLOCKS), NT | {"use_fast_accum": True}, ValueError, "every 128 of K"),
         ((A, B), {"epilogue": abs}, TypeError, "must be a reference.Epilogue"),
         ((A, B), {"epilogue": Epilogue(bias=A[0])}, ValueError, r"bias of shape \(6,\)"),

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from tiletwin.reference.arithmetic.activations import gate_by
 from tiletwin.reference.arithmetic.epilogue import Epilogue
-from tiletwin.reference.base.arrays import to_numpy
-from tiletwin.reference.base.element_types import Array, bits, narrow
+from tiletwin.reference.base.element_types import Array, bits
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
-from tiletwin.reference.calls.closed_form import silu_times
 from tiletwin.reference.calls.summation import Summation, plan_summation
 from tiletwin.reference.kernels.family import Product
 from tiletwin.reference.problem import ORDERS, Operand
+from tiletwin.reference.scaling.recipes import round_result
 from tiletwin.testing.mistakes import MISTAKES
 
 _KEYWORDS = ("config", "gpu", "out_dtype", "use_fast_accum")
@@ -46,7 +46,10 @@ class Call:
                 "operands must be the tuple (a, b), or for SwiGLU (x, w) or (x, w, bias)."
             )
         options = {"gpu": "h100"} | options
-        known = (*_KEYWORDS, *(("order", "bias") if "order" in options else _MATMUL_KEYWORDS))
+        known = (
+            *_KEYWORDS,
+            *(("order", "bias", "activation") if "order" in options else _MATMUL_KEYWORDS),
+        )
         if unknown := [name for name in options if name not in known]:
             raise InvalidValueError(
                 f"{unknown[0]} is not a keyword of this call. Use {', '.join(known)}. "
@@ -116,15 +119,14 @@ def _other_orders(call: Call) -> Iterator[tuple[str, Call]]:
 
 def _outputs(call: Call, summation: Summation, rows: slice, columns: slice) -> Array:
     """Compute a window of the call's result, as a matrix, with the sums made by `summation`."""
-    problem, bias, residual = call.product.problem, call.epilogue.bias, call.epilogue.residual
-    if residual is not None:
-        residual = to_numpy(residual).reshape(problem.m, problem.n)[rows, columns]
+    problem = call.product.problem
 
     def finished(half: slice) -> Array:
         part = replace(summation, a=summation.a.rows(rows), b=summation.b.rows(half).rows(columns))
-        own_bias = None if bias is None else to_numpy(bias)[half][columns]
-        return replace(call.epilogue, bias=own_bias, residual=residual).apply(part.sums())
+        epilogue = call.epilogue.part(slice(None), half).part(rows, columns)
+        return epilogue.apply(part.sums(), part.a.row_scales)
 
     if call.gate_and_up is None:
-        return narrow(finished(slice(None)), problem.out_type)
-    return narrow(silu_times(*map(finished, call.gate_and_up)), problem.out_type)
+        return round_result(finished(slice(None)), problem.out_type)
+    gated = gate_by(problem.activation, *map(finished, call.gate_and_up))
+    return round_result(gated, problem.out_type)

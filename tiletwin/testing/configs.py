@@ -10,7 +10,7 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from tiletwin.reference.base.arguments import as_integer, as_triple
-from tiletwin.reference.base.element_types import FP8_TYPES, OUTPUT_TYPES
+from tiletwin.reference.base.element_types import FP8_TYPES, INT8, OUTPUT_TYPES
 from tiletwin.reference.base.errors import InvalidValueError, TiletwinError
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
@@ -50,7 +50,7 @@ def configs(
     else:
         product = check_matmul(left, right, gpu=gpu, transpose_b=True)
     problem = product.problem
-    offered = dict.fromkeys([product.instruction, *([] if problem.is_blockwise else ["mma"])])
+    offered = dict.fromkeys([product.instruction, "mma"])
     if instruction is None:
         is_mma_sync = list(fixed.get("mma_shape", ()))[:2] == [16, 8]
         instruction = "mma" if is_mma_sync else product.instruction
@@ -162,7 +162,8 @@ def _wgmma_fields(pick: Pick, problem: Problem, fixed: Fields) -> Fields:
     cluster = pick([(1, 1, 1), (2, 1, 1), (1, 2, 1), (2, 2, 1)])
     partitioned = cluster != (1, 1, 1) and pick(_NO_OR_YES)
     pinned = block or _pinned_shape(fixed, "mma_shape")
-    width = pinned[1] if pinned else _width(pick, 16 if problem.order or partitioned else 8)
+    coarse = problem.order or partitioned or problem.a_type == INT8
+    width = pinned[1] if pinned else _width(pick, 16 if coarse else 8)
     height = 64 * consumers * pick([1, 2] if consumers < 3 and width <= 64 else [1])
     return {
         "mma_shape": (64, width, depth),
@@ -179,7 +180,7 @@ def _tcgen05_fields(pick: Pick, problem: Problem) -> Fields:
     cta_group, group = pick([1, 2]), pick([1, 2])
     rows = 128 if default.scaling_kind else pick([64, 128])
     pairs, cluster_n = pick([1, 2]), pick([1, 2])
-    width = _width(pick, (16 if problem.order else 8) * cta_group * pairs)
+    width = _width(pick, (16 if problem.order or problem.a_type == INT8 else 8) * cta_group * pairs)
     return {name: getattr(default, name) for name in ("scaling_kind", "a_type", "b_type")} | {
         "transpose_b": True,
         "mma_shape": (rows * cta_group, width),

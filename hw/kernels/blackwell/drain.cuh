@@ -66,6 +66,12 @@ struct Drain {
     }
   }
 
+  // The sums of int8 arrive as integers.
+  INLINE void convert() {
+#pragma unroll
+    for (float& sum : sums) sum = is_same<SUM, int> ? to_float(__float_as_int(sum)) : sum;
+  }
+
   INLINE void finish(const Epilogue& epilogue, Position corner) {
 #pragma unroll
     for (int i = 0; i < RESULTS; ++i) {
@@ -78,12 +84,21 @@ struct Drain {
   }
 
   // `bias` is the tile's, in shared memory, with a value for each row of the weights.
-  INLINE void finish_gated(const Epilogue& epilogue, uint32_t bias, int step) {
+  INLINE void finish_gated(const Epilogue& epilogue, Position corner, uint32_t bias, int step) {
+    constexpr int COUNT = SWAPPED ? 1 : SUMS;
+    Run<BIAS, COUNT> biases;
+    if constexpr (present<BIAS>) {
+      const int first = SWAPPED ? row : step_column(step, fold) + first_column;
+      biases = shared_at<decltype(biases)>(bias + first * sizeof(BIAS));
+    }
 #pragma unroll
     for (int i = 0; i < SUMS; ++i) {
-      if constexpr (HAS_TENSOR_SCALE) sums[i] = __fmul_rn(sums[i], epilogue.alpha);
+      const Position at = position_of(row, first_column + i);
+      const int m = min(corner.m + at.m, epilogue.rows - 1);
+      const int n = min(corner.n + at.n, epilogue.columns - 1), half = (SWAPPED ? row : i) % 2;
+      const float addend = Matrix<BIAS>{biases.values, 0, 1}.value(0, i % COUNT);
+      sums[i] = epilogue.scale_and_add(sums[i], m, n, half, addend);
     }
-    add_bias<BIAS>(bias, step_column(step, fold) + first_column);
 #pragma unroll
     for (int i = 0; i < SUMS / 2; ++i) {
       float first = sums[2 * i], second = sums[2 * i + 1];
@@ -94,17 +109,7 @@ struct Drain {
         first = odd ? received : first;
         second = odd ? second : received;
       }
-      sums[i] = UP_FIRST ? swiglu(second, first) : swiglu(first, second);
-    }
-  }
-
-  template <class T>
-  INLINE void add_bias(uint32_t bias, int column) {
-    if constexpr (!is_same<T, Absent>) {
-      constexpr int COUNT = SWAPPED ? 1 : SUMS;
-      const auto run = shared_at<Run<T, COUNT>>(bias + (SWAPPED ? row : column) * sizeof(T));
-#pragma unroll
-      for (int i = 0; i < SUMS; ++i) sums[i] = __fadd_rn(sums[i], to_float(run.values[i % COUNT]));
+      sums[i] = Epilogue::gated(first, second);
     }
   }
 

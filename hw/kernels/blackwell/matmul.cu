@@ -175,7 +175,8 @@ INLINE void store_tiles(uint32_t shared, uint32_t tmem, const Cta& cta, const Gr
 
       const int column = tile.column + Drain::step_column(step, drain.fold);
       const Position corner = position_of(tile.row, column);
-      if constexpr (GATED) drain.finish_gated(epilogue, values_of(bias), step);
+      drain.convert();
+      if constexpr (GATED) drain.finish_gated(epilogue, corner, values_of(bias), step);
       else drain.finish(epilogue, corner);
 
       if constexpr (STAGED) {

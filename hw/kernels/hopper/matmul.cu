@@ -19,7 +19,7 @@
 
 struct TensorMaps {
   TensorMap a, b;
-  TensorMap a_scales, b_scales, out;  // each unused unless the plan has it
+  TensorMap a_scales, b_scales, zero_points, out;  // each unused unless the plan has it
 };
 
 // One warp keeps the ring full, and one of its lanes speaks to TMA.
@@ -47,6 +47,7 @@ INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
         if constexpr (!WIDENING) fence_proxy_async();  // and plain loads of scales
         load_scales<A>({maps.a_scales, ring.full(), 0, matrix}, ring, batch, work, tile.row);
         load_scales<B>({maps.b_scales, ring.full(), 0, matrix}, ring, batch, work, tile.column);
+        load_zero_points({maps.zero_points, ring.full(), 0, matrix}, ring, batch, tile.row);
       }
     }
   }
@@ -61,10 +62,10 @@ INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
 }
 
 // Sends a warp's strip out through its own slots, a box at a time. `boxes` counts those sent.
-INLINE void store_staged(const Strip<BN>& strip, const TensorMap& map, const Group& group,
+INLINE void store_staged(const Strip<BN, Sum>& strip, const TensorMap& map, const Group& group,
                          uint32_t slots, int& boxes) {
 #pragma unroll
-  for (int chunk = 0; chunk < Strip<BN>::CHUNKS; ++chunk, ++boxes) {
+  for (int chunk = 0; chunk < Strip<BN, Sum>::CHUNKS; ++chunk, ++boxes) {
     const uint32_t slot = slots + uint32_t(boxes) % SLOTS * SLOT_BYTES;
     tma_store_wait_read<SLOTS - 1>();  // the store that last used this slot has read it...
     __syncwarp();                      // ...which only the lane that issued it knew
@@ -101,7 +102,7 @@ INLINE void consume(StageRing ring, const Work& work, const TensorMap& out_map,
 #pragma unroll
     for (int block = 0; block < ROW_BLOCKS; ++block) {
       const int row = consumer.row + block * WGMMA_M + warp % WARPGROUP_WARPS * STRIP_ROWS;
-      const Strip<BN> strip{sums[block], epilogue, tile.row + row, tile.column};
+      const Strip<BN, Sum> strip{sums[block], epilogue, tile.row + row, tile.column};
       if constexpr (STAGED) {
         store_staged(strip, out_map, tile.group, slots, boxes);
       } else {

@@ -8,7 +8,8 @@
 constexpr int WGMMA_M = 64;
 constexpr int WARPGROUP_WARPS = 4;
 
-using Sums = float[BN / 2];  // one thread's share of 64 x BN
+using Sum = SUM;           // float, or int for int8
+using Sums = Sum[BN / 2];  // one thread's share of 64 x BN
 
 // sums += a * b, where `a` and `b` are descriptors of tiles in shared memory.
 INLINE void wgmma(Sums& sums, uint64_t a, uint64_t b) {
@@ -40,6 +41,7 @@ INLINE void wgmma_wait() {
 // The compiler does not know that wgmma is asynchronous. This stops it from moving a use of these
 // registers across a fence or a wait, and costs no instruction.
 INLINE void pin(float& value) { asm volatile("" : "+f"(value) :: "memory"); }
+INLINE void pin(int& value) { asm volatile("" : "+r"(value) :: "memory"); }
 INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value) :: "memory"); }
 
 template <class T, int COUNT>

@@ -25,10 +25,12 @@ INLINE void ldmatrix_trans(uint32_t (&x)[4], uint32_t row_address) {
 }
 
 #ifdef MMA_SYNC
-// sums[16 x 8] += a[16 x k] * b[8 x k]. MMA_SYNC is the instruction, with its shape and types.
-INLINE void mma_sync(float* sums, const Fragment& a, const uint32_t* b) {
+// sums[16 x 8] += a[16 x k] * b[8 x k]. MMA_SYNC is the instruction, with its shape and types, and
+// MMA_SUM binds a register of its sums.
+template <class Sum>
+INLINE void mma_sync(Sum* sums, const Fragment& a, const uint32_t* b) {
   asm volatile(MMA_SYNC " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+               : MMA_SUM(sums[0]), MMA_SUM(sums[1]), MMA_SUM(sums[2]), MMA_SUM(sums[3])
                : "r"(a.x[0]), "r"(a.x[1]), "r"(a.x[2]), "r"(a.x[3]), "r"(b[0]), "r"(b[1]));
 }
 #endif

@@ -7,6 +7,7 @@
 // Every constant in capitals comes from reference/kernels/multistage/plan.py, by way of
 // hw/lowering/multistage.py.
 #include "multistage/results.cuh"
+#include "multistage/scales.cuh"
 #include "multistage/tile.cuh"
 #include "multistage/widen.cuh"
 
@@ -15,12 +16,16 @@ constexpr int STEP_DEPTH = 32 / A.itemsize;                 // the K of one inst
 constexpr int GROUPS = BK / STEP_DEPTH / K_GROUP_SIZE;      // fragment loads a tile: an even number
 constexpr int STRIPS_M = WM / STRIP_ROWS, STRIPS_N = WN / STRIP_ROWS;
 
+using Chain = SUM[STRIPS_M][WN / 2];  // what the tensor cores add into: float, or int for int8
+using AScales = BlockScales<A_ROWS_PER_SCALE, A.gated>;
+using BScales = BlockScales<B_ROWS_PER_SCALE, B.gated>;
+
 // What a warp needs for one step along K.
 struct Step {
   Fragment a[STRIPS_M], b[STRIPS_N];
 };
 
-INLINE void multiply_fragments(Sums& sums, const Step& step) {
+INLINE void multiply_fragments(Chain& sums, const Step& step) {
 #pragma unroll
   for (int block = 0; block < WN / 8; ++block) {
 #pragma unroll
@@ -32,7 +37,7 @@ INLINE void multiply_fragments(Sums& sums, const Step& step) {
   }
 }
 
-INLINE void multiply(Sums& sums, const Step& step) {
+INLINE void multiply(Chain& sums, const Step& step) {
   if constexpr (WIDEN_FP8) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -55,9 +60,14 @@ struct MainLoop {
   TileReader<A, true> a_reader;
   TileReader<B, false> b_reader;
   uint32_t a_ring, b_ring;
+  AScales a_scales;
+  BScales b_scales;
+  int row, column;  // of the warp's first accumulator, in the whole product
+  int k, k_end;     // where the chain begins, and where the warp's slice of K ends
   int reading = 0, filling = 0;  // stages
   Step fragments[2][K_GROUP_SIZE];
-  Sums chain = {}, total = {};  // the total is only used with promotion
+  Chain chain = {};
+  Sums total = {};
 
   // Starts one part of the next tile's copy. The last part commits them all as one cp.async group.
   INLINE void fetch(int part) {
@@ -125,15 +135,27 @@ struct MainLoop {
     cp_async_wait<0>();
     __syncthreads();  // the ring is now free to hold results
     if constexpr (PROMOTED) promote();
-    return PROMOTED ? total : chain;
+    else for_each_sum([&](int strip, int i) { total[strip][i] = to_float(chain[strip][i]); });
+    return total;
   }
 
   // FP8 tensor cores may keep few bits of a sum, so a short chain is added on in full float32.
   INLINE void promote() {
+    if (A_ROWS_PER_SCALE > 0 && k >= k_end) return;  // an empty chain has no scales
     for_each_sum([&](int strip, int i) {
-      total[strip][i] = __fadd_rn(total[strip][i], chain[strip][i]);
+      float& sum = total[strip][i];
+      if constexpr (A_ROWS_PER_SCALE == 0) sum = __fadd_rn(sum, chain[strip][i]);
+      else sum = __fmaf_rn(chain[strip][i], scale_of(strip, i), sum);
       chain[strip][i] = 0;
     });
+    k += PROMOTION_INTERVAL;
+  }
+
+  // The product of blockwise FP8's two scales, for one sum of the chain.
+  INLINE float scale_of(int strip, int i) const {
+    const int down = strip * STRIP_ROWS + i / 2 % 2 * 8 + lane_index() / 4;
+    const int across = i / 4 * 8 + lane_index() % 4 * 2 + i % 2, block = k / PROMOTION_INTERVAL;
+    return __fmul_rn(a_scales.at(row, down, block), b_scales.at(column, across, block));
   }
 
   static INLINE int next(int stage) { return stage == STAGES - 1 ? 0 : stage + 1; }
@@ -158,7 +180,8 @@ INLINE int2 my_tile(const Work& work, const Group& group) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT_CTAS) void multistage_matmul(
-    const GlobalMatrix a, const GlobalMatrix b, const Output output, const Work work) {
+    const GlobalMatrix a, const GlobalMatrix b, const AScales a_scales, const BScales b_scales,
+    const Output output, const Work work) {
   extern __shared__ __align__(1024) uint8_t shared_bytes[];
   const uint32_t shared = shared_address(shared_bytes);
   const int warp_group = WARP_K_PARTITIONS > 1 ? threadIdx.x / GROUP_THREADS : 0;
@@ -196,13 +219,18 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT_CTAS) void multistage_
       .b_reader = {warp_column},
       .a_ring = shared + A_OFFSET + warp_group * STAGES * Tile<A>::BYTES,
       .b_ring = shared + B_OFFSET + warp_group * STAGES * Tile<B>::BYTES,
+      .a_scales = a_scales.of(group.matrix),
+      .b_scales = b_scales.of(group.matrix),
+      .row = a_first + down * BM + warp_row,
+      .column = b_first + across * BN + warp_column,
+      .k = my_begin,
+      .k_end = my_end,
   };
   Sums& sums = loop.run(tiles);
   if constexpr (PDL_TRIGGER_AT_END) griddepcontrol_launch_dependents();
 
   add_warp_groups(sums, shared, warp_group, thread);
   if (warp_group == 0) {
-    store_sums(sums, output, group, a_first + down * BM + warp_row,
-               b_first + across * BN + warp_column, shared + warp * SLOT_BYTES);
+    store_sums(sums, output, group, loop.row, loop.column, shared + warp * SLOT_BYTES);
   }
 }

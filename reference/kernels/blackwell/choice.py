@@ -15,6 +15,7 @@ from tiletwin.reference.kernels.blackwell.config import (
     FusedSwiGLUMatmulConfig,
     Tcgen05Config,
 )
+from tiletwin.reference.kernels.blackwell.descriptors import width_step
 from tiletwin.reference.kernels.blackwell.swiglu_constants import SwiGLUKernelConstants
 from tiletwin.reference.kernels.blackwell.tensor_memory import COLUMNS
 from tiletwin.reference.kernels.promotion import promotes
@@ -42,6 +43,11 @@ def check_config(problem: Problem, config: Tcgen05Config) -> None:
     if not isinstance(config, wanted):
         call = "swiglu" if problem.order else "matmul"
         raise InvalidTypeError(f"config is a {name}, but {call} takes a {wanted.__name__}.")
+    if problem.is_blockwise:
+        raise InvalidValueError(
+            f"config is a {name}, but tcgen05 cannot apply the float32 scales of "
+            f"{problem.a_format}. Use a MatmulConfig for mma.sync, or no config."
+        )
     needed = _operands(problem)
     if (given := (config.scaling_kind, config.a_type, config.b_type)) != needed:
         raise InvalidTypeError(
@@ -135,11 +141,12 @@ def _tilings(problem: Problem, scaled: bool) -> Iterator[_Tiling]:
     at_once = max(problem.gpu.sm_count // cta_group, 1)
     for swapped in (True,) if cta_group == 1 else (False, True):
         rows, columns = (n, m) if swapped else (m, n)
+        step = width_step(problem.a_type, cta_group)
+        widest = min(round_up(columns, step), 256)
         if cta_group == 1:
-            widths = range(8, round_up(columns, 8) + 1, 8)
+            widths = range(step, widest + 1, step)
         else:
-            widest = min(round_up(columns, 16), 256)
-            widths = range(widest, min(widest, 32) - 1, -16)
+            widths = range(widest, min(widest, 32) - 1, -step)
         for block_m in (ATOM_ROWS,) if scaled else (64, 128):
             mma_m = block_m * cta_group
             for mma_n in widths:
@@ -175,7 +182,7 @@ def _operands(problem: Problem) -> tuple[str | None, DType, DType]:
     """One instruction has one type of scale. Any other pair is widened to bfloat16."""
     if problem.a_format and problem.b_format:
         a, b = FORMATS[problem.a_format], FORMATS[problem.b_format]
-        if a.scale == b.scale:
+        if a.is_microscaled and a.scale == b.scale:
             return a.name, a.element, b.element
     return None, problem.a_type, problem.b_type
 

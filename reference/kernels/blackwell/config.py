@@ -12,7 +12,9 @@ from tiletwin.reference.base.element_types import (
     E2M1,
     E4M3,
     FLOAT32,
-    OUTPUT_TYPES,
+    FP8_TYPES,
+    INT8,
+    RESULT_TYPES,
     DType,
     as_dtype,
 )
@@ -21,7 +23,11 @@ from tiletwin.reference.base.gpus import GPUS
 from tiletwin.reference.base.integers import cdiv, round_down, round_up
 from tiletwin.reference.kernels.blackwell import fields
 from tiletwin.reference.kernels.blackwell.budget import Budget
-from tiletwin.reference.kernels.blackwell.descriptors import PACKED_KINDS, check_mma_shape
+from tiletwin.reference.kernels.blackwell.descriptors import (
+    PACKED_KINDS,
+    check_mma_shape,
+    width_step,
+)
 from tiletwin.reference.kernels.blackwell.tensor_memory import (
     COLUMNS,
     QUARTER_LANES,
@@ -100,6 +106,8 @@ class Tcgen05Config:
     def drain_width(self) -> int:
         """The columns that the epilogue takes from tensor memory in one step."""
         widths = {BFLOAT16: [64, 32, 16], FLOAT32: [32, 16]}.get(self.c_type, [16])
+        if self.c_type in FP8_TYPES:
+            widths = [64, 32, 16]
         if self.AB_swapped:
             widths = [width for width in widths if width * self.c_type.itemsize < LINE_BYTES]
         return next((width for width in widths if self.accumulator_width % width == 0), 8)
@@ -132,6 +140,8 @@ class Tcgen05Config:
     @property
     def mma_kind(self) -> str:
         """The `kind` of `tcgen05.mma`."""
+        if self.a_type == INT8:
+            return "i8"
         if self.scaling_kind is None:
             return {1: "f8f6f4", 2: "f16", 4: "tf32"}[self.a_type.itemsize]
         if self.a_type == self.b_type == E2M1:
@@ -249,7 +259,7 @@ class Tcgen05Config:
         format, a_type, b_type = fields.operand_types(self.scaling_kind, self.a_type, self.b_type)
         c_type = default_output_type(a_type)
         if self.c_type is not None:
-            c_type = as_dtype(self.c_type, "c_type", OUTPUT_TYPES)
+            c_type = as_dtype(self.c_type, "c_type", RESULT_TYPES)
         self._settle(scaling_kind=format, a_type=a_type, b_type=b_type, c_type=c_type)
 
     def _settle_choices(self) -> None:
@@ -278,6 +288,10 @@ class Tcgen05Config:
             cluster_shape=as_pair_and(self.cluster_shape, "cluster_shape", 1, "is not used"),
         )
         check_mma_shape(self.mma_shape[0], self.mma_shape[1], self.cta_group)
+        if self.mma_shape[1] % (step := width_step(self.a_type, self.cta_group)):
+            raise InvalidValueError(
+                f"mma_shape is {self.mma_shape}, but for {self.a_type} N is a multiple of {step}."
+            )
         block_m, block_n, _ = self.block_tile_shape
         if self.scaling_kind and block_m != ATOM_ROWS:
             raise InvalidValueError(
@@ -374,7 +388,7 @@ class FusedSwiGLUMatmulConfig(Tcgen05Config):
         if self.register_swiglu:
             return {}
         output_m, output_n = self.output_tile_shape
-        bias = 2 * self.bias_dim * self.c_type.itemsize + 32
+        bias = 2 * self.bias_dim * max(self.c_type.itemsize, 2) + 32
         return {
             "two half-width output tiles": 2 * output_m * (output_n // 2) * self.c_type.itemsize,
             "bias pipeline": bias if self.use_bias else 0,

@@ -19,12 +19,12 @@ from tiletwin.reference.base.element_types import (
     E8M0,
     FLOAT16,
     FLOAT32,
+    INT8,
     DType,
 )
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.scaling.formats import UINT8
 
-INT8: DType = np.dtype(np.int8)
 INT32: DType = np.dtype(np.int32)
 
 _NARROW_CODES = {E4M3: 0, E5M2: 1, E2M3: 3, E3M2: 4, E2M1: 5}
@@ -47,6 +47,11 @@ _SCALE_CODES = {E4M3: 0, E8M0: 1}
 def element_bits(dtype: DType) -> int:
     """Count an element's bits once it is packed. numpy gives FP4 and FP6 a byte each."""
     return {E2M1: 4, E2M3: 6, E3M2: 6}.get(dtype, 8 * dtype.itemsize)
+
+
+def width_step(a_type: DType, cta_group: int) -> int:
+    """The number of which our kernels make an MMA's N a multiple."""
+    return (16 if a_type == INT8 else 8) * cta_group
 
 
 def check_mma_shape(m: int, n: int, cta_group: int) -> None:

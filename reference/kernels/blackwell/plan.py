@@ -10,11 +10,18 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from tiletwin.reference.base.element_types import OPERAND_TYPES, Array, DType, as_dtype
+from tiletwin.reference.base.element_types import (
+    FLOAT32,
+    INT8,
+    MULTIPLIED_TYPES,
+    Array,
+    DType,
+    as_dtype,
+)
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.gpus import GPUS
 from tiletwin.reference.kernels.blackwell.config import ATOM_SCALES, Tcgen05Config
-from tiletwin.reference.kernels.blackwell.descriptors import InstructionDescriptor
+from tiletwin.reference.kernels.blackwell.descriptors import INT32, InstructionDescriptor
 from tiletwin.reference.kernels.blackwell.pipelines import WARPS, BarrierRing, Pipelines
 from tiletwin.reference.kernels.blackwell.tensor_memory import TensorMemoryPlan
 from tiletwin.reference.layouts.descriptors import MatrixDescriptor
@@ -29,7 +36,7 @@ Config = TypeVar("Config", bound=Tcgen05Config)
 
 def storage_type(element: DType) -> DType:
     """FP4 and FP6 elements are packed, so their tiles are arrays of bytes."""
-    return element if element in OPERAND_TYPES else UINT8
+    return element if element in MULTIPLIED_TYPES else UINT8
 
 
 @dataclass(frozen=True)
@@ -177,7 +184,13 @@ class Tcgen05Plan(ABC, Generic[Config]):
         (m, n, _), (a_type, b_type) = self.config.mma_shape, self.operand_types
         kind, scale_type = self.config.mma_kind, self.config.scale_type
         return InstructionDescriptor(
-            kind=kind, m=m, n=n, a_type=a_type, b_type=b_type, scale_type=scale_type
+            kind=kind,
+            m=m,
+            n=n,
+            a_type=a_type,
+            b_type=b_type,
+            d_type=INT32 if a_type == INT8 else FLOAT32,
+            scale_type=scale_type,
         )
 
     @property

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from tiletwin.reference.base.arrays import AnyArray, to_numpy
-from tiletwin.reference.base.element_types import OUTPUT_TYPES, Array, as_dtype
+from tiletwin.reference.base.element_types import BFLOAT16, OUTPUT_TYPES, Array, as_dtype
 from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.kernels.blackwell.config import FusedSwiGLUMatmulConfig
 from tiletwin.reference.kernels.blackwell.pipelines import EPILOGUE_THREADS, BarrierRing
@@ -20,6 +20,7 @@ from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.layout import Layout
 from tiletwin.reference.layouts.shared_memory import Buffer, SharedMemoryPlan
 from tiletwin.reference.layouts.swizzle import LINE_BYTES
+from tiletwin.reference.problem import default_output_type
 
 BIAS_STAGES = 2
 BIAS_PER_LANE = 8  # the values that one lane of the bias warp fetches
@@ -35,14 +36,14 @@ class SwiGLUKernelConstants(Tcgen05Plan[FusedSwiGLUMatmulConfig]):
     """
 
     _: KW_ONLY
-    bias_type: Any = None  # c_type, unless stated
+    bias_type: Any = None  # c_type, or bfloat16 if that is FP8, unless stated
 
     config_type = FusedSwiGLUMatmulConfig
 
     def __post_init__(self) -> None:
         bias_type = self.bias_type
         if bias_type is None:
-            bias_type = getattr(self.config, "c_type", "bfloat16")
+            bias_type = default_output_type(getattr(self.config, "c_type", BFLOAT16))
         object.__setattr__(self, "bias_type", as_dtype(bias_type, "bias_type", OUTPUT_TYPES))
         super().__post_init__()
 

@@ -10,13 +10,17 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from tiletwin.reference.base.element_types import E2M1, FP8_TYPES
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.config import MatmulConfig
-from tiletwin.reference.kernels.hopper.plan import ROW_BYTES, WGMMA_M, WgmmaPlan, accumulator_budget
+from tiletwin.reference.kernels.hopper.plan import (
+    ROW_BYTES,
+    WGMMA_M,
+    WgmmaPlan,
+    accumulator_budget,
+    packed_depths,
+)
 from tiletwin.reference.kernels.promotion import promotes
 from tiletwin.reference.problem import Problem
-from tiletwin.reference.scaling.quantized import FORMATS
 
 # Nanoseconds, fitted to an H100's times for many configs on shapes from 512 to 10,000.
 CYCLE = 0.5  # of the tensor cores
@@ -146,7 +150,7 @@ def _tilings(problem: Problem) -> Iterator[Tiling]:
         columns = next(size for size in (8, 16, 32, 64, 128) if size >= min(m, 128))
         group = 1 if problem.is_blockwise else 2
         if packed and columns <= 64:
-            group *= FORMATS[str(problem.b_format)].per_byte
+            group = packed_depths(problem)[-1] // 64
         for consumers in (1, 2):
             yield Tiling(WGMMA_M * consumers, columns, consumers, (1, 1), True, group)
     if packed:
@@ -172,11 +176,4 @@ def _has_a_scale_a_column(problem: Problem) -> bool:
 
 
 def _widens_in_kernel(problem: Problem) -> bool:
-    if (
-        not problem.b_format
-        or problem.is_blockwise
-        or problem.typical_groups[1] > WIDEN_IN_KERNEL_UP_TO
-    ):
-        return False
-    format = FORMATS[problem.b_format]
-    return format.element in (E2M1, *FP8_TYPES) and problem.k % format.per_byte == 0
+    return problem.typical_groups[1] <= WIDEN_IN_KERNEL_UP_TO and bool(packed_depths(problem))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tiletwin.reference.base.element_types import E2M1, FP8_TYPES
+from tiletwin.reference.base.element_types import E2M3, E3M2
 from tiletwin.reference.base.gpus import GPUS, Gpu
 from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.kernels.promotion import promotes
@@ -40,6 +40,25 @@ _REGISTERS = {1: (255, 255), 2: (40, 232), 3: (32, 160)}
 def accumulator_budget(consumers: int) -> int:
     """Count the registers that a consumer's thread can spare for sums."""
     return min(_REGISTERS[consumers][1] - 24, 208)
+
+
+def packed_depths(problem: Problem) -> list[int]:
+    """List the depths of a stage at which the weights can stay packed until they are in registers.
+
+    A stage's weights must fit in one swizzled row, and its scales in one batch. TMA pads K with
+    zero bytes, and these must widen to something finite.
+    """
+    if not (problem.b_format and problem.widens) or problem.b_scale_type is None:
+        return []
+    format = FORMATS[problem.b_format]
+    if format.element in (E2M3, E3M2) or problem.k % (
+        format.block if format.is_int4 else format.per_byte
+    ):
+        return []
+    deepest = ROW_BYTES * format.per_byte
+    if not format.scales_whole_rows:
+        deepest = min(deepest, SCALE_BATCH_BYTES // problem.b_scale_type.itemsize * format.block)
+    return [depth for depth in (64, 128, 256) if depth <= deepest]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,20 +112,14 @@ class WgmmaPlan:
     def packed_format(self) -> BlockFormat | None:
         """The weights' format, if they stay packed until they are in registers.
 
-        Only wgmma's A may come from registers, so the operands must be swapped. A stage's weights
-        must fit in one swizzled row.
+        Only wgmma's A may come from registers, so the operands must be swapped.
         """
         config, problem = self.config, self.problem
-        if not (problem and problem.b_format and config.AB_swapped) or problem.is_blockwise:
+        if not (problem and config.AB_swapped and config.num_k_partitions == 1):
             return None
-        format = FORMATS[problem.b_format]
-        usable = (
-            format.element in (E2M1, *FP8_TYPES)
-            and config.num_k_partitions == 1
-            and problem.k % format.per_byte == 0
-            and self.stage_depth // format.per_byte <= ROW_BYTES
+        return (
+            FORMATS[str(problem.b_format)] if self.stage_depth in packed_depths(problem) else None
         )
-        return format if usable else None
 
     @property
     def stage_depth(self) -> int:
@@ -131,7 +144,8 @@ class WgmmaPlan:
         tiles, row_bytes = config.k_group_size, ROW_BYTES
         rows_per_scale, scale_group = 0, 1
         if is_weights and (packed := self.packed_format):
-            tiles, row_bytes, rows_per_scale = 1, self.stage_depth // packed.per_byte, 1
+            tiles, row_bytes = 1, self.stage_depth // packed.per_byte
+            rows_per_scale = 0 if packed.scales_whole_rows else 1
         elif problem and problem.is_blockwise:
             name = problem.b_format if is_weights else problem.a_format
             rows_per_scale = FORMATS[str(name)].block_rows
@@ -155,15 +169,14 @@ class WgmmaPlan:
         return self.a.rows_per_scale > 0
 
     @property
-    def scale_bytes(self) -> int:
-        """Bytes of each row of scales that one stage uses."""
-        packed = self.packed_format
-        return self.stage_depth // packed.block if packed else 4
+    def has_zero_points(self) -> bool:
+        return bool(self.packed_format and self.problem and self.problem.b_has_zero_points)
 
     @property
     def scale_batch_bytes(self) -> int:
         """What a stage expects beyond its tiles, when it brings a batch of scales."""
-        return SCALE_BATCH_BYTES * sum(math.prod(x.scale_boxes) for x in (self.a, self.b))
+        rows = sum(math.prod(x.scale_boxes) for x in (self.a, self.b))
+        return SCALE_BATCH_BYTES * (rows + self.has_zero_points * self.a.rows)
 
     @property
     def consumer_warps(self) -> int:
@@ -219,12 +232,13 @@ class WgmmaPlan:
         config = self.config
         if config.register_swiglu or config.num_k_partitions > 1:
             return None
-        return Staging(
+        staging = Staging(
             columns=config.block_tile_shape[1],
             out_type=config.c_type,
             swapped=config.AB_swapped,
             gated=self.gated,
         )
+        return staging if staging.has_whole_vectors else None
 
     @cached_property
     def staging_slots(self) -> int:
@@ -264,6 +278,7 @@ class WgmmaPlan:
                 ),
                 scales("a_scales", self.a),
                 scales("b_scales", self.b),
+                *([scales("zero_points", self.a)] if self.has_zero_points else []),
                 Buffer(name="full", stage_bytes=BARRIER_BYTES, stages=stages, alignment=8),
                 Buffer(name="empty", stage_bytes=BARRIER_BYTES, stages=stages, alignment=8),
             ]

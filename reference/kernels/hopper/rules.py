@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tiletwin.reference.base.arguments import require, require_axis, require_one_of
+from tiletwin.reference.base.element_types import INT8
 from tiletwin.reference.kernels.hopper.plan import ROW_BYTES, WGMMA_M, accumulator_budget
 
 if TYPE_CHECKING:
@@ -15,6 +16,9 @@ def check_wgmma(config: "MatmulConfig") -> None:
     size, consumers = config.a_type.itemsize, config.num_consumer
     require_axis("mma_shape", mma, 1, range(8, 257, 8), "wgmma's N is a multiple of 8 up to 256")
     require_axis("mma_shape", mma, 2, [32 // size], f"wgmma is 32 bytes of {config.a_type} deep")
+    if config.a_type == INT8:
+        rule = "for int8, wgmma's N is 8, 24 or a multiple of 16"
+        require_axis("mma_shape", mma, 1, (8, 24, *range(16, 257, 16)), rule)
     require_one_of("num_consumer", consumers, (1, 2, 3), "there are 1 to 3 consumer warpgroups")
 
     if consumers == 3:  # the assembler fits each instruction into the registers at launch

@@ -2,11 +2,12 @@
 
 from typing import TypeGuard
 
-from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.arguments import require_axis
 from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.family import Chains, Family
 from tiletwin.reference.kernels.multistage.choice import best_multistage_config
 from tiletwin.reference.kernels.multistage.plan import MultistagePlan
+from tiletwin.reference.kernels.promotion import PROMOTION_INTERVAL
 from tiletwin.reference.problem import Problem
 
 
@@ -24,11 +25,10 @@ class Multistage:
 
     def check(self, problem: Problem, config: MatmulConfig) -> None:
         config.check_types(problem.a_type, problem.b_type)
-        if problem.is_blockwise:
-            raise InvalidValueError(
-                f"mma_shape is {config.mma_shape}, but {problem.a_format} is multiplied with "
-                "wgmma. Use an mma_shape such as (64, 128, 32), or no config."
-            )
+        if problem.is_blockwise and config.num_k_partitions * config.num_warp_k_partitions > 1:
+            rule = f"K is cut between tiles, and no cut may fall in a block of {problem.a_format}"
+            depths = [PROMOTION_INTERVAL, 2 * PROMOTION_INTERVAL]
+            require_axis("block_tile_shape", config.block_tile_shape, 2, depths, rule)
         MultistagePlan(config, problem).shared_memory.check_fits(problem.gpu)
 
 

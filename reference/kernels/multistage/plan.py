@@ -198,12 +198,13 @@ class MultistagePlan:
         has_room = self.group_warps * SLOT_BYTES <= self._reserved.total_bytes
         if config.register_swiglu or config.num_k_partitions > 1 or not has_room:
             return None
-        return Staging(
+        staging = Staging(
             columns=config.warp_tile[1],
             out_type=config.c_type,
             swapped=config.AB_swapped,
             gated=self.gated,
         )
+        return staging if staging.has_whole_vectors else None
 
     @cached_property
     def shared_memory(self) -> SharedMemoryPlan:

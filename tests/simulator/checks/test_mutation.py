@@ -72,17 +72,12 @@ def statements():
                     yield path.name, number
 
 
-# This wait lets ptxas give two sets of fragments the same hardware registers. In the PTX each set
-# has registers of its own, so without it the kernel is slower, and still right.
-ONLY_FOR_SPEED = "for the group that last read these registers"
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_every_removal_is_reported(seed):
     results = sweep([call(seed) for call in CALLS.values()])
     unreported = [mutant for mutant, findings in results.items() if not findings]
-    assert [str(mutant) for mutant in unreported if not mutant.mentions(ONLY_FOR_SPEED)] == []
+    assert [str(mutant) for mutant in unreported] == []
     tried = {
         (line.file.rpartition("/")[2], line.line)
         for mutant in results
