@@ -34,6 +34,16 @@ def swizzle(address: Address, width: int, base_offset: int = 0) -> Address:
     return moved
 
 
+def swizzle_atoms(address: Address, atom_bytes: int) -> Address:
+    """Blackwell's 128-byte swizzles that keep 32 or 64 bytes together, where `swizzle` keeps 16.
+
+    >>> [swizzle_atoms(row * 128, 32) for row in range(5)]
+    [0, 160, 320, 480, 512]
+    """
+    moved: Address = address ^ ((address >> 7) % (LINE_BYTES // atom_bytes) * atom_bytes)
+    return moved
+
+
 def swizzle_period(width: int) -> int:
     """Count the bytes after which the pattern repeats: eight rows. A tile should start on one.
 
