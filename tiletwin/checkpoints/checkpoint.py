@@ -1,26 +1,26 @@
 """A checkpoint of one or many safetensors files, as a mapping that reads on demand."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-from tiletwin.checkpoints.container import CheckpointError, Entry, os_errors, read_header
-from tiletwin.checkpoints.dialects import group_entries
+from tiletwin.checkpoints.container import CheckpointError, Entry, os_errors, read_header, read_json
+from tiletwin.checkpoints.matching import group_entries
+from tiletwin.checkpoints.model_config import ModelConfig
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.scaling.quantized import Quantized
 
 INDEX_ENDING = ".safetensors.index.json"
-MAX_JSON_BYTES = 100 << 20  # as for a safetensors header
 
 
 class Checkpoint(Mapping[str, Quantized | Array]):
     """The tensors of a safetensors file, of a shard index, or of a folder that holds either.
 
     Opening reads only the headers. Each look-up reads one tensor from disk, and keeps nothing. A
-    quantized weight comes as a `Quantized`, under the name that it had before it was quantized.
+    quantized weight comes as a `Quantized`, under the name that it had before it was quantized,
+    or as its float32 values if no format of ours has its blocks. Looking up a weight that cannot be
+    decoded raises a `CheckpointError`, and the other weights can still be read.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -42,7 +42,8 @@ class Checkpoint(Mapping[str, Quantized | Array]):
                 f"{self.index} lists {absent[0]!r}, which is missing from its shards. "
                 "Download the checkpoint again."
             )
-        grouped = group_entries(stored)
+        self.config = ModelConfig.beside(self.index or self.path, self.metadata.values())
+        grouped = group_entries(stored, self.config)
         self.entries = {name: grouped[name] for name in sorted(grouped, key=_natural_order)}
 
     def __getitem__(self, name: str) -> Quantized | Array:
@@ -59,19 +60,6 @@ class Checkpoint(Mapping[str, Quantized | Array]):
 
     def __repr__(self) -> str:
         return f"<Checkpoint of {len(self)} tensors at {self.path}>"
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """Read a file that holds one JSON object."""
-    with os_errors("read", path), path.open("rb") as file:
-        text = file.read(MAX_JSON_BYTES)
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise CheckpointError(f"{path} is not valid JSON ({error}). Download it again.") from None
-    if not isinstance(value, dict):
-        raise CheckpointError(f"{path} holds no JSON object. Download it again.")
-    return value
 
 
 def _find_files(path: Path) -> tuple[Path | None, list[Path], set[str]]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -32,6 +32,7 @@ DTYPES: dict[str, DType] = {
 }
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 _LENGTH_BYTES = 8
+MAX_JSON_BYTES = 100 << 20  # as for a safetensors header
 
 
 class CheckpointError(TiletwinError, ValueError):
@@ -55,6 +56,7 @@ class Entry(Spec):
     """A tensor on disk. Nothing is held open or mapped, so only what is read takes memory."""
 
     name: str
+    code: str  # the type as the file names it, such as F8_E4M3
     path: Path
     offset: int
 
@@ -65,10 +67,6 @@ class Entry(Spec):
             raise CheckpointError(f"{self.path} shrank while it was read. Wait, and try again.")
         return raw.view(self.dtype).reshape(self.shape)
 
-    def placeholder(self) -> Array:
-        """An array of this type and shape that takes no memory, for checks that read no data."""
-        return np.broadcast_to(np.zeros((), self.dtype), self.shape)
-
 
 @contextmanager
 def os_errors(verb: str, path: Path) -> Iterator[None]:
@@ -78,6 +76,24 @@ def os_errors(verb: str, path: Path) -> Iterator[None]:
     except OSError as error:
         fix = "Check the path." if verb == "read" else "Nothing was kept; choose another place."
         raise CheckpointError(f"cannot {verb} {path}: {error.strerror or error}. {fix}") from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a file that holds one JSON object."""
+    with os_errors("read", path), path.open("rb") as file:
+        text = file.read(min(path.stat().st_size, MAX_JSON_BYTES))
+    return parse_json(text, str(path))
+
+
+def parse_json(text: str | bytes, what: str) -> dict[str, Any]:
+    """Parse one JSON object. `what` names it in an error."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CheckpointError(f"{what} is not valid JSON ({error}). Download it again.") from None
+    if not isinstance(value, dict):
+        raise CheckpointError(f"{what} holds no JSON object. Download it again.")
+    return value
 
 
 def read_header(path: Path) -> tuple[list[Entry], dict[str, str]]:
@@ -91,16 +107,18 @@ def read_header(path: Path) -> tuple[list[Entry], dict[str, str]]:
             length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
             header = json.loads(file.read(length))
     metadata = header.pop("__metadata__", None) or {}
-    entries = []
-    for name, fields in header.items():
-        if fields["dtype"] not in DTYPES:
-            raise CheckpointError(
-                f"{name!r} in {path} has type {fields['dtype']}, which belongs to no dialect that "
-                "tiletwin knows. Start from the unquantized checkpoint."
-            )
-        offset = _LENGTH_BYTES + length + fields["data_offsets"][0]
-        entries.append(Entry(DTYPES[fields["dtype"]], tuple(fields["shape"]), name, path, offset))
-    return entries, metadata
+    start = _LENGTH_BYTES + length
+    return [_entry(name, fields, path, start) for name, fields in header.items()], metadata
+
+
+def _entry(name: str, fields: dict[str, Any], path: Path, start: int) -> Entry:
+    """Describe a tensor. One of a type that numpy lacks is described as its bytes."""
+    code, shape, (first, end) = fields["dtype"], tuple(fields["shape"]), fields["data_offsets"]
+    if code == "F4" and shape and shape[-1] % 2 == 0:
+        shape = (*shape[:-1], shape[-1] // 2)
+    elif code not in DTYPES:
+        shape = (end - first,)
+    return Entry(DTYPES.get(code, DTYPES["U8"]), shape, name, code, path, start + first)
 
 
 def _check_whole(path: Path) -> None:
@@ -133,7 +151,7 @@ class Writer:
 
     def write(self, name: str, array: Array) -> None:
         self._file.seek(self._offsets[name])
-        self._file.write(array.reshape(-1).view(np.uint8).data)
+        self._file.write(array.ravel().view(np.uint8).data)
 
 
 @contextmanager

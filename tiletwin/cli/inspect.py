@@ -8,19 +8,28 @@ import typer
 
 from tiletwin.cli.tensor_table import print_tensor_table, printable
 
+Fuse = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="MODULES",
+        help="More modules that an engine fuses, such as q_proj,k_proj,v_proj. May be repeated.",
+    ),
+]
+
 
 def inspect(
     file: Annotated[
         Path, typer.Argument(help="A .safetensors file, a shard index, or a model's folder.")
     ],
+    fuse: Fuse = None,
 ) -> None:
-    """Name each weight's format, and flag NaN scales, wrong shapes and unequal fused scales.
+    """Name each weight's format, and flag scales that are bad, missing or unequal where fused.
 
     Exits with 1 if anything is flagged.
     """
     from tiletwin.checkpoints import inspect_checkpoint
 
-    reports = inspect_checkpoint(file)
+    reports = inspect_checkpoint(file, fuse=fuse or ())
     print_tensor_table(
         ["format", "dialect", "check"],
         [

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from tiletwin.cli.display import progress_bar
-from tiletwin.cli.tensor_table import print_tensor_table
+from tiletwin.cli.inspect import Fuse
+from tiletwin.cli.tensor_table import print_tensor_table, printable
 
 LOG_EVERY_SECONDS = 5
 
@@ -25,9 +26,18 @@ def quantize(
         Path,
         typer.Argument(metavar="OUT", help="A .safetensors file, or else a new folder of shards."),
     ],
-    format: Annotated[str, typer.Option(help="fp8_128x128 (DeepSeek's dialect) or nvfp4.")],
+    format: Annotated[
+        str,
+        typer.Option(
+            help="fp8_128x128, fp8_row, mxfp8, nvfp4, mxfp4, int4_1x32, int4_1x64 or int4_1x128."
+        ),
+    ],
     dialect: Annotated[
-        str | None, typer.Option(help="For nvfp4: compressed_tensors (the default) or modelopt.")
+        str | None,
+        typer.Option(
+            help="compressed_tensors holds every format. deepseek is the default for "
+            "fp8_128x128, and modelopt also holds nvfp4."
+        ),
     ] = None,
     recipe: Annotated[
         str | None, typer.Option(help="How scales are chosen. By default, as the dialect does.")
@@ -36,6 +46,7 @@ def quantize(
         list[str] | None,
         typer.Option(help="Leave tensors that match this pattern as they are. May be repeated."),
     ] = None,
+    fuse: Fuse = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the file OUT, unless it is the input.")
     ] = False,
@@ -51,6 +62,7 @@ def quantize(
             dialect=dialect,
             recipe=recipe,
             keep=keep or (),
+            fuse=fuse or (),
             overwrite=overwrite,
             progress=bar if sys.stderr.isatty() else _progress_log(),
         )
@@ -61,7 +73,17 @@ def quantize(
         rows.append((report.name, report.shape, cells))
     print_tensor_table(["relative error", "largest error"], rows)
     count = sum(report.kept_because is None for report in reports)
-    typer.echo(f"Wrote {out}, with {count} of {len(reports)} tensors in {format.lower()}.")
+    typer.echo(
+        f"Wrote {out}, with {count} of {len(reports)} tensors in {format.lower()}: "
+        f"{reports.quantized_share:.1%} of the input's bytes."
+    )
+    if reports.left_out:
+        names = ", ".join(map(printable, reports.left_out))
+        typer.echo(f"Not copied, as they hold or describe the wide weights: {names}.")
+    if reports.now_bfloat16:
+        typer.echo("The config's dtype is now bfloat16, to which the loader decodes this format.")
+    if reports.untried_because:
+        typer.echo(f"This output is untried in a loader: {reports.untried_because}.")
 
 
 def _progress_log() -> Callable[[float], None]:

@@ -32,6 +32,8 @@ def test_quantize_tables_each_error_and_inspect_passes_its_output(tiletwin, monk
     assert (code, log.splitlines()[-1]) == (0, "Quantizing: 100%")
     assert re.search(r"model.layers.0.self_attn.o_proj.weight +\[600, 160\] +9\.\d\d%", table)
     assert re.search(r"lm_head.weight .* kept: output head", table)
+    assert "3 of 8 tensors in nvfp4: 85.1% of the input's bytes" in table
+    assert "untried in a loader: a lone file" in table
     code, table, _ = tiletwin("inspect out.safetensors")
     assert re.search(r"o_proj.weight +\[600, 160\] +nvfp4 +compressed_tensors", table)
     assert (code, table.splitlines()[-1]) == (0, "Tensors: 5 bfloat16, 3 nvfp4. Problems: none.")
@@ -42,6 +44,21 @@ def test_inspect_exits_with_one_when_it_flags_a_weight(tiletwin):
     code, table, _ = tiletwin("inspect in.safetensors")
     assert code == 1
     assert "gate_proj.weight: weights that get fused have unequal tensor scales" in table
+
+
+def test_a_weight_with_no_scales_is_flagged_by_inspect_and_refused_by_quantize(tiletwin):
+    save("in.safetensors", wide_model() | {"fc.weight": deepseek()["fc.weight"]})
+    code, table, _ = tiletwin("inspect in.safetensors")
+    assert code == 1 and "scale tensor is missing" in table
+    code, _, errors = tiletwin("quantize in.safetensors out --format nvfp4")
+    assert code == 2 and "scale tensor is missing" in errors
+
+
+def test_quantize_shares_a_scale_in_the_group_that_inspect_is_told_of(tiletwin):
+    save("in.safetensors", {f"{n}.weight": np.full((1, 16), n, "f2") for n in (1, 2)})
+    for option, expected in [("", 1), ("--fuse 1,2", 0)]:
+        tiletwin(f"quantize in.safetensors out.safetensors --format nvfp4 --overwrite {option}")
+        assert tiletwin("inspect out.safetensors --fuse 1,2")[0] == expected
 
 
 def test_a_name_is_shown_whole_and_as_text(tiletwin):
@@ -59,8 +76,6 @@ def save_pickle(path):
 BAD_FILES = {
     "is truncated": lambda path: path.write_bytes(save(path, wide_model()).read_bytes()[:-9]),
     "pickles": save_pickle,
-    "unknown dialect": lambda path: save(path, {"fc.qweight": np.int32([1])}),
-    "is missing": lambda path: save(path, {"fc.weight": deepseek()["fc.weight"]}),
     "No such file": lambda path: None,
 }
 

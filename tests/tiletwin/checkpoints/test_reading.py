@@ -62,6 +62,7 @@ def test_each_dialect_is_named_and_decodes_to_its_values(
 
 def test_plain_tensors_come_back_as_they_were_saved(file):
     odd = {"step": np.int64(7), "none": np.zeros((0, 3), np.float16), "mask": np.array([True])}
+    odd |= {"attn.bias": np.ones((1, 1, 4, 4), np.uint8), "norm.scale": np.float32([2])}
     tensors = wide_model() | odd | {"layer_scales": np.ones(2, np.float32)}
     checkpoint = Checkpoint(save(file, tensors))
     assert checkpoint.keys() == tensors.keys()
@@ -77,28 +78,45 @@ def test_layers_are_listed_in_the_order_of_their_numbers(file):
 @pytest.mark.parametrize(
     ("tensors", "message"),
     [
-        (without(deepseek(), "_inv"), "'fc.weight_scale_inv' is missing"),
-        (without(deepseek(), "weight"), "'fc.weight' is missing"),
-        (without(gpt_oss(), "scales"), "'fc.weight_scales' is missing"),
+        (without(deepseek(), "_inv"), "its scale tensor is missing"),
+        (without(deepseek(), "weight"), "its elements is missing"),
+        (without(gpt_oss(), "scales"), "its scale tensor is missing"),
         (without(modelopt(), "scale"), "'fc.weight_scale' is missing"),
         (without(modelopt(), "_2"), "'fc.weight_scale_2' is missing"),
         (without(compressed_tensors(), "global_scale"), "'fc.weight_global_scale' is missing"),
         (without(compressed_tensors(), "weight_scale"), "'fc.weight_scale' is missing"),
-        ({"fc.qweight": np.int32([1]), "fc.scales": np.float16([1])}, "unknown dialect"),
-        (
-            {"fc.weight_packed": np.int32([1]), "fc.weight_scale": np.float16([1])},
-            "unknown dialect",
-        ),
-        ({"fc.weight_packed": np.uint8([1]), "fc.weight_scale": np.uint8([1])}, "unknown dialect"),
-        ({"fc.weight": np.ones(1, E4M3), "fc.weight_scale": np.float32(1)}, "unknown dialect"),
-        ({"fc.weight": np.int8([1])}, "unknown dialect"),
-        (modelopt() | compressed_tensors(), "stored both as"),
-        (compressed_tensors() | {"fc.weight": np.float32([1])}, "both plain and quantized"),
+        ({"fc.qweight": np.int32([[1]]), "fc.scales": np.float16([[1]])}, "'fc.qzeros' is missing"),
+        ({"fc.weight": np.int8([1])}, "is missing"),
+        ({"fc.weight": np.uint8([[1]]), "fc.weight.absmax": np.float32([1])}, "unknown dialect"),
+        ({"fc.weight": np.int8([[1]]), "fc.SCB": np.float32([1])}, "unknown dialect"),
+        ({"fc.weight": np.uint32([[1]]), "fc.scales": np.float16([[1]])}, "unknown dialect"),
+        (deepseek() | {"fc.weight": np.ones((130, 32), BFLOAT16)}, "codes or values"),
+        (deepseek() | {"fc.weight_zero_point": np.int8([1])}, "changes its values"),
+        (modelopt() | {"fc.comfy_quant": np.uint8(list(b'{"format": "x"}'))}, "marks it as 'x'"),
+        (modelopt() | compressed_tensors(), "stored twice"),
+        (compressed_tensors() | {"fc.weight": np.float32([1])}, "stored twice"),
     ],
 )
-def test_a_missing_tensor_or_an_unknown_dialect_is_named(file, tensors, message):
+def test_a_weight_that_cannot_be_decoded_is_refused_alone(file, tensors, message):
+    checkpoint = Checkpoint(save(file, tensors | modelopt("other.")))
     with pytest.raises(CheckpointError, match=message):
-        Checkpoint(save(file, tensors))
+        checkpoint["fc.weight"]
+    assert (checkpoint["other.weight"].dequantize() == 12).all()
+    assert [report.name for report in inspect_checkpoint(file) if report.problems] == ["fc.weight"]
+
+
+@pytest.mark.parametrize(
+    "tensors",
+    [
+        {"experts.up": np.ones((2, 4, 4), E4M3)},
+        {"experts.up": np.ones((2, 4, 4), np.int8), "experts.up_multiplier_scale": np.float32(2)},
+        {"experts.up": np.ones((2, 4), np.int32), "experts.zero": np.float32(2)},
+        {"experts.up": np.ones((2, 4), "float8_e4m3fnuz"), "experts.up_scale": np.float32(2)},
+    ],
+)
+def test_codes_are_not_returned_as_values_under_any_name(file, tensors):
+    with pytest.raises(CheckpointError, match=r"experts\.up"):
+        Checkpoint(save(file, tensors))["experts.up"]
 
 
 @pytest.mark.parametrize("kept_bytes", [0, 5, 40, -1])
@@ -172,6 +190,17 @@ def test_a_folder_with_no_model_or_with_two_is_refused(tmp_path):
             "unequal input scales",
         ),
         (modelopt("w1.") | {"w3.weight": np.ones((3, 32), BFLOAT16)}, "unequal formats"),
+        (modelopt("in_proj_qkv.") | modelopt("in_proj_z.", 3), "unequal tensor scales"),
+        (
+            modelopt("experts.0.")
+            | modelopt("experts.1.")
+            | {"experts.0.input_scale": np.float32(1)},
+            "no input_scale, though its sibling 'experts.0.weight' has",
+        ),
+        (
+            deepseek("q_proj.") | deepseek("k_proj.") | {"q_proj.input_scale": np.float32(1)},
+            "no input_scale, though its sibling 'q_proj.weight' has",
+        ),
     ],
 )
 def test_inspection_flags_one_fault_once(file, tensors, problem):
@@ -184,3 +213,25 @@ def test_inspection_flags_one_fault_once(file, tensors, problem):
 def test_weights_that_are_not_fused_may_have_unequal_scales(file):
     tensors = modelopt("0.gate_proj.") | modelopt("0.down_proj.", 3) | modelopt("1.up_proj.", 4)
     assert [report.problems for report in inspect_checkpoint(save(file, tensors))] == [[], [], []]
+
+
+def test_the_user_can_name_a_fused_group(file):
+    save(file, modelopt("0.left.") | modelopt("0.right.", 3))
+    assert not inspect_checkpoint(file)[0].problems
+    assert "unequal tensor scales" in inspect_checkpoint(file, fuse=["left,right"])[0].problems[0]
+    with pytest.raises(ValueError, match="two or more modules"):
+        inspect_checkpoint(file, fuse=["left,rihgt"])
+
+
+def test_layers_may_differ_where_the_config_mixes_schemes(file):
+    save(file, modelopt("0.fc.") | modelopt("1.fc.") | {"0.fc.input_scale": np.float32(1)})
+    assert inspect_checkpoint(file)[-1].problems
+    config = {"quantization_config": {"quant_algo": "MIXED_PRECISION"}}
+    file.with_name("config.json").write_text(json.dumps(config), encoding="utf-8-sig")
+    assert not inspect_checkpoint(file)[-1].problems
+
+
+def test_a_quantized_conv1d_is_flagged(file):
+    save(file, compressed_tensors("h.0.attn.c_attn."))
+    file.with_name("config.json").write_text('{"model_type": "gpt2"}')
+    assert "Conv1D" in inspect_checkpoint(file)[0].problems[0]

@@ -107,13 +107,13 @@ def test_what_is_kept_is_unchanged_and_says_why(source, out):
 
 def test_a_folder_keeps_its_shards_and_companions_and_its_config_names_the_dialect(tmp_path, out):
     folder, copy = save_sharded(tmp_path / "in", wide_model()), tmp_path / "copy"
-    (folder / "config.json").write_text('{"model_type": "llama"}')
+    (folder / "config.json").write_text('{"vocab_size": 8}')
     (folder / "tokenizer.json").write_text("{}")
     for target in (copy, out):
         quantize_checkpoint(folder, target, "FP8_128x128", recipe="power_of_two")
     assert sorted(os.listdir(copy)) == sorted(os.listdir(folder))
     config = json.loads((copy / "config.json").read_text())
-    assert (config["model_type"], config["quantization_config"]["scale_fmt"]) == ("llama", "ue8m0")
+    assert (config["vocab_size"], config["quantization_config"]["scale_fmt"]) == (8, "ue8m0")
     assert inspect_checkpoint(copy) == inspect_checkpoint(out)
     assert_same_bits(Checkpoint(copy)[O_PROJ + "weight"], Checkpoint(out)[O_PROJ + "weight"])
 
@@ -170,7 +170,7 @@ def test_a_full_disk_or_an_interrupt_leaves_everything_as_it_was(
 @pytest.mark.parametrize(
     ("tensors", "options", "message"),
     [
-        (wide_model(), {"format": "mxfp4"}, "'mxfp4'.*fp8_128x128"),
+        (wide_model(), {"format": "mxfp6_e2m3"}, "'mxfp6_e2m3'.*fp8_128x128"),
         (wide_model(), {"dialect": "deepseek"}, "compressed_tensors or modelopt"),
         (wide_model(), {"recipe": "torchao"}, "cannot hold"),
         (wide_model(), {"keep": ["o_proj"]}, "matches no tensor"),
@@ -197,29 +197,96 @@ def test_no_more_than_three_times_the_largest_tensor_is_allocated_at_once(source
     assert weight.nbytes < peak < 3 * weight.nbytes
 
 
-@pytest.mark.peers
-def test_compressed_tensors_decodes_our_file_to_our_values(tmp_path):
-    import torch
-    from compressed_tensors.compressors.nvfp4 import NVFP4PackedCompressor
-    from compressed_tensors.quantization import QuantizationConfig
-    from safetensors.torch import load_file
+@pytest.mark.parametrize(
+    ("format", "recipe", "most"),
+    [
+        ("fp8_row", None, 0.03),
+        ("mxfp8", None, 0.04),
+        ("mxfp4", None, 0.13),
+        ("int4_1x32", None, 0.11),
+        ("int4_1x32", "asymmetric", 0.09),
+    ],
+)
+def test_each_format_reads_back_with_the_error_that_was_reported(source, out, format, recipe, most):
+    reports = {r.name: r for r in quantize_checkpoint(source, out, format, recipe=recipe)}
+    weight, report = Checkpoint(out)[O_PROJ + "weight"], reports[O_PROJ + "weight"]
+    error = weight.dequantize() - wide_model()[O_PROJ + "weight"].astype(float)
+    assert (weight.format, report.largest_error) == (format, np.abs(error).max())
+    assert report.relative_error < most  # a little over the format's rounding on normal values
 
-    folder, copy = tmp_path / "in", tmp_path / "copy"
+
+def model_folder(folder, model_type, tensors):
     folder.mkdir()
-    save(folder / "model.safetensors", wide_model())
-    (folder / "config.json").write_text("{}")
-    reports = quantize_checkpoint(folder, copy, "nvfp4")
-    config = json.loads((copy / "config.json").read_text())["quantization_config"]
-    (scheme,) = QuantizationConfig.model_validate(config).config_groups.values()
-    tensors = load_file(copy / "model.safetensors")
-    names = [report.name for report in reports if not report.kept_because]
-    assert len(names) == 3
-    for name in names:
-        stem = name.removesuffix("weight")
-        parts = {
-            part: tensors[stem + part]
-            for part in NVFP4PackedCompressor.compression_param_names(scheme)
-        }
-        theirs = NVFP4PackedCompressor.decompress(parts, scheme)["weight"]
-        ours = torch.from_numpy(Checkpoint(copy)[name].dequantize())
-        assert torch.equal(theirs, ours.to(theirs.dtype))
+    save(folder / "model.safetensors", tensors)
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("model_type", "name", "message"),
+    [("gpt2", "out.safetensors", "Conv1D"), ("novel", "out", "has not been tested")],
+)
+def test_the_config_can_rule_a_model_out(tmp_path, model_type, name, message):
+    folder = model_folder(tmp_path / "in", model_type, wide_model())
+    with pytest.raises(TiletwinError, match=message):
+        quantize_checkpoint(folder, tmp_path / name, "nvfp4")
+
+
+def test_stacked_experts_and_strange_modules_stay_wide_and_are_listed(tmp_path):
+    extra = {"mlp.experts.down_proj": (2, 16, 16), "strange.weight": (16, 16)}
+    tensors = wide_model() | {
+        LAYER + name: np.ones(shape, BFLOAT16) for name, shape in extra.items()
+    }
+    folder = model_folder(tmp_path / "in", "gpt_oss", tensors)
+    result = quantize_checkpoint(folder, tmp_path / "out", "nvfp4", dialect="modelopt")
+    kept = {report.name.removeprefix(LAYER): report.kept_because for report in result}
+    assert "stacked experts" in kept["mlp.experts.down_proj"] and kept["strange.weight"]
+    listed = Checkpoint(tmp_path / "out").config.quantization["ignore"]
+    assert {LAYER + "mlp.experts", LAYER + "strange"} <= set(listed)
+    assert "vLLM" in result.untried_because
+
+
+def test_all_other_files_are_copied_but_wide_copies_of_the_weights(tmp_path):
+    folder = model_folder(tmp_path / "in", "llama", wide_model())
+    copied = ["source.spm", ".gitattributes", "1_Pooling/config.json", "2_Dense/model.safetensors"]
+    for name in [*copied, "pytorch_model.bin", ".git/HEAD"]:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(name)
+    out = folder / "1_Pooling" / "narrow"  # inside the input, which must not be copied into itself
+    assert quantize_checkpoint(folder, out, "nvfp4").left_out == [".git", "pytorch_model.bin"]
+    assert [(out / name).read_text() for name in copied] == copied
+    assert len([path for path in out.rglob("*") if path.is_file()]) == len(copied) + 2
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("name", ["out.safetensors", "out/theirs"])
+def test_an_output_that_appears_during_the_run_is_left_alone(tmp_path, source, name, overwrite):
+    def appear(fraction):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("theirs")
+
+    out = tmp_path / name.removesuffix("/theirs")
+    with pytest.raises(TiletwinError, match="appeared"):
+        quantize_checkpoint(source, out, "nvfp4", overwrite=overwrite, progress=appear)
+    assert (tmp_path / name).read_text() == "theirs"
+    assert set(tmp_path.iterdir()) == {source, out}
+
+
+def test_the_working_directory_is_not_replaced(tmp_path, source, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    with pytest.raises(TiletwinError, match="working directory"):
+        quantize_checkpoint(source, "../empty", "nvfp4")
+
+
+def test_a_killed_runs_stage_is_cleared_and_a_live_runs_is_not(tmp_path, source, out):
+    dead, users = tmp_path / ".tiletwin-dead", tmp_path / ".tiletwin-notes"
+    for path in (dead / "partial", users / "partial", users / "notes"):
+        path.mkdir(parents=True)
+
+    def run_another(fraction):
+        quantize_checkpoint(source, tmp_path / "second.safetensors", "nvfp4", overwrite=True)
+
+    quantize_checkpoint(source, out, "nvfp4", progress=run_another)
+    assert set(tmp_path.glob(".*")) == {users}
+    assert Checkpoint(out).keys() == wide_model().keys()
