@@ -32,6 +32,7 @@ class Step:
     operands: tuple[int, ...] | None = None  # all that it reads, if it is plain arithmetic
     stretch: "Stretch | None" = None  # the arithmetic that starts here, to be run in one go
     is_batched: bool = False  # its registers may have a row for each cluster of a batch
+    defers: bool = False  # it puts its arithmetic off, and itself sees to what others have put off
     block_end: int = 0  # the first step after its basic block
     rank: int = -1  # its place in the order of `flow`, if it can be reached
 

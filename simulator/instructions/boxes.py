@@ -12,7 +12,8 @@ from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle,
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.machine.addressing import find_allocation
-from tiletwin.simulator.machine.global_memory import Allocation
+from tiletwin.simulator.machine.batch import leading
+from tiletwin.simulator.machine.global_memory import REGION_BITS, Allocation
 from tiletwin.simulator.machine.memory import GARBAGE
 from tiletwin.simulator.machine.shared_memory import Tile
 from tiletwin.simulator.machine.tensor_map import TmaMap
@@ -28,7 +29,7 @@ class Box:
     map: TmaMap
     name: str
     allocation: Allocation
-    offsets: Array  # of each piece, in the allocation
+    offsets: Array  # [..., piece], in the allocation
     inside: Array | None  # see `TmaMap.bytes_inside`
 
     @classmethod
@@ -52,10 +53,33 @@ class Box:
         name = warp.machine.tensor_maps.get(map_address, allocation.windows[0].name)
         return cls(map, name, allocation, offsets, map.bytes_inside(corner))
 
+    def spread(self, warp: Warp, corner: list[Array]) -> None:
+        """Give each follower its own box, if that hangs over the edges as this one does."""
+        map, shifts = self.map, np.zeros(1, np.int64)
+        for axis, starts in enumerate(corner):
+            if starts.ndim == 1:
+                continue
+            box, size = map.box[axis], map.sizes[axis]
+            warp.agree(np.clip(starts, -box, 0))
+            warp.agree(np.clip(starts + box - size, 0, box))
+            steps = starts - starts[0]
+            if axis == 0:
+                warp.agree(steps % (CHUNK_BYTES * 2 // map.inner_bytes(2)))
+            shifts = shifts + (
+                steps * map.strides[axis - 1] if axis else steps * map.inner_bytes(2) // 2
+            )
+        if shifts.ndim > 1:
+            self.offsets = self.offsets + shifts
+
+    @property
+    def pieces(self) -> int:
+        count: int = self.offsets.shape[-1]
+        return count
+
     @property
     def size(self) -> int:
         """What the copy credits to a barrier: the whole box, without any padding."""
-        return len(self.offsets) * self.map.piece_bytes
+        return self.pieces * self.map.piece_bytes
 
     def tile(self, warp: Warp, start: int, site: Site) -> Tile:
         """The box's place in shared memory."""
@@ -78,41 +102,41 @@ class Box:
                 fix=f"Align the tile to {period} bytes.",
             )
         row_bytes = self.map.inner_bytes(self.map.box[0]) * CHUNK_BYTES // self.map.piece_bytes
-        return Tile(start, len(self.offsets) * CHUNK_BYTES, row_bytes, width, self.name, site)
+        return Tile(start, self.pieces * CHUNK_BYTES, row_bytes, width, self.name, site)
 
     def read(self, access: WarpAccess) -> Array:
-        """The pieces [piece, 16], with zeros for whatever is outside the tensor."""
+        """The pieces [..., piece, 16], with zeros for whatever is outside the tensor."""
         size = self.map.piece_bytes
         if self.inside is None and size == CHUNK_BYTES:
             return self.allocation.read(self.offsets, size, access)
         whole = self._bytes_inside() == size
-        data = np.zeros((len(self.offsets), CHUNK_BYTES), np.uint8)
-        data[:, size:] = GARBAGE
+        data = np.zeros((*self.offsets.shape, CHUNK_BYTES), np.uint8)
+        data[..., size:] = GARBAGE
         if whole.any():
-            data[whole, :size] = self.allocation.read(self.offsets[whole], size, access)
+            data[..., whole, :size] = self.allocation.read(self.offsets[..., whole], size, access)
         piece, byte = self._ragged_elements()
         if len(piece):
             itemsize = self.map.itemsize
-            elements = self.allocation.read(self.offsets[piece] + byte, itemsize, access)
-            data[piece[:, None], byte[:, None] + np.arange(itemsize)] = elements
+            elements = self.allocation.read(self.offsets[..., piece] + byte, itemsize, access)
+            data[..., piece[:, None], byte[:, None] + np.arange(itemsize)] = elements
         return data
 
     def write(self, data: Array, access: WarpAccess) -> None:
         size = self.map.piece_bytes
         if self.inside is None:
-            self.allocation.write(self.offsets, data[:, :size], access)
+            self.allocation.write(self.offsets, data[..., :size], access)
             return
         whole = self.inside == size
         if whole.any():
-            self.allocation.write(self.offsets[whole], data[whole, :size], access)
+            self.allocation.write(self.offsets[..., whole], data[..., whole, :size], access)
         piece, byte = self._ragged_elements()
         if len(piece):
-            elements = data[piece[:, None], byte[:, None] + np.arange(self.map.itemsize)]
-            self.allocation.write(self.offsets[piece] + byte, elements, access)
+            elements = data[..., piece[:, None], byte[:, None] + np.arange(self.map.itemsize)]
+            self.allocation.write(self.offsets[..., piece] + byte, elements, access)
             self._report_overrun(access)
 
     def _bytes_inside(self) -> Array:
-        whole_box = np.full(len(self.offsets), self.map.piece_bytes)
+        whole_box = np.full(self.pieces, self.map.piece_bytes)
         return whole_box if self.inside is None else self.inside
 
     def _ragged_elements(self) -> tuple[Array, Array]:
@@ -158,6 +182,20 @@ def span_offsets(start: int, size: int, site: Site) -> Array:
             "and the size must fit shared memory.",
         )
     return np.arange(start, start + size, CHUNK_BYTES)
+
+
+def agreed_map_address(warp: Warp, addresses: Array) -> int:
+    """The leader's. A follower may have a map of its own in global memory, with the same bytes."""
+    address: int = addresses.item(0)
+    batch, allocation = warp.machine.batch, warp.machine.allocations.get(address >> REGION_BITS)
+    if batch is None or allocation is None or address in warp.machine.tensor_maps:
+        return int(warp.agree(addresses)[0])
+    offsets = addresses - allocation.address + np.arange(0, TENSOR_MAP_BYTES, CHUNK_BYTES)
+    warp.agree(addresses % _MAP_ALIGNMENT)
+    if allocation.allows(leading(offsets), CHUNK_BYTES, writes=False).all():
+        offsets = batch.admit(allocation, offsets, CHUNK_BYTES, writes=False)
+        warp.agree(allocation.peek(offsets, CHUNK_BYTES), 2)
+    return address
 
 
 def _read_map(warp: Warp, address: int, site: Site) -> TmaMap:

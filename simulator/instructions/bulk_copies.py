@@ -19,12 +19,19 @@ from tiletwin.simulator.core.clocks import GPU, Clock
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
 from tiletwin.simulator.instructions.atomics import FLOAT_ORDER, OPERATIONS
-from tiletwin.simulator.instructions.boxes import Box, span_offsets, tile_offsets
+from tiletwin.simulator.instructions.boxes import (
+    Box,
+    agreed_map_address,
+    span_offsets,
+    tile_offsets,
+)
 from tiletwin.simulator.instructions.cp_async import pending_limit
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
+from tiletwin.simulator.instructions.lanewise import on_rows
 from tiletwin.simulator.instructions.mbarriers import barrier_place
 from tiletwin.simulator.instructions.updates import combiner
 from tiletwin.simulator.machine.addressing import find_memory, find_shared
+from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.mbarrier import find_barrier
 from tiletwin.simulator.machine.memory import Memory
@@ -56,7 +63,7 @@ class _Span:
 
     @property
     def size(self) -> int:
-        return len(self.offsets) * CHUNK_BYTES
+        return len(leading(self.offsets)) * CHUNK_BYTES
 
     def read(self, access: WarpAccess) -> Array:
         return self.memory.read(self.offsets, CHUNK_BYTES, access)
@@ -76,10 +83,13 @@ def _tensor_end(d: Decoder, operand: Operand, site: Site, *, stores: bool) -> _F
     pointer, coordinates = d.pointer(operand, "generic"), d.source_list(operand.coordinates, "s32")
 
     def locate(warp: Warp, lane: Lanes) -> Box:
-        corner = [(warp.scalar(slot, lane) ^ 2**31) - 2**31 for slot in coordinates]
+        starts = [lane.pick(warp.registers[x]).view(np.int32).astype(int) for x in coordinates]
+        corner = [start.item(0) for start in starts]
         if stores and min(corner) < 0:
             raise Trap("tma", f"this store starts at {corner}, but only a load may start below 0.")
-        return Box.at(warp, pointer.scalar(warp, lane), corner, site)
+        box = Box.at(warp, agreed_map_address(warp, pointer.of_lane(warp, lane)), corner, site)
+        box.spread(warp, starts)
+        return box
 
     return locate
 
@@ -90,10 +100,12 @@ def _span_end(
     pointer, size = d.pointer(operand, space), d.source(size_operand, "u32")
 
     def locate(warp: Warp, lane: Lanes) -> _Span:
-        address = pointer.scalar(warp, lane)
+        addresses = pointer.of_lane(warp, lane)
+        address = addresses.item(0)
         memory, start = find_memory(warp, space, address)
         assert isinstance(memory, Memory)
-        return _Span(memory, span_offsets(address - start, warp.scalar(size, lane), site))
+        offsets = span_offsets(address - start, warp.scalar(size, lane), site)
+        return _Span(memory, offsets + (addresses - address))
 
     return locate
 
@@ -108,8 +120,8 @@ def _near_offsets(warp: Warp, end: Box | _Span, start: int, ctas: list[Cta], sit
     return tile_offsets(tile)
 
 
-@instruction("cp.async.bulk", "cp.async.bulk.tensor")
-@instruction("cp.reduce.async.bulk", "cp.reduce.async.bulk.tensor")
+@instruction("cp.async.bulk", "cp.async.bulk.tensor", batched=True)
+@instruction("cp.reduce.async.bulk", "cp.reduce.async.bulk.tensor", batched=True)
 def bulk_copy(d: Decoder) -> Action:
     d.needs_capability(90)
     target_space, source_space = d.take_space(), d.take_space()
@@ -273,8 +285,9 @@ def _reduce(operation: str, type: str, old: Array, data: Array, access: WarpAcce
     if operation == "add" and "f" in type:
         message = f"PTX does not fix the bits of this reduction: {FLOAT_ORDER}."
         access.warp.machine.findings.add("unspecified", "note", access.site.where, message)
-    values = combine(*(x.view(storage(type)).ravel() for x in (old, data)))
-    return values.view(np.uint8).reshape(data.shape)
+    return np.asarray(on_rows(combine, old.view(storage(type)), data.view(storage(type)))).view(
+        "u1"
+    )
 
 
 def _groups_in(warp: Warp, lanes: Lanes) -> list[tuple[Lanes, _BulkGroups]]:

@@ -16,6 +16,7 @@ from tiletwin.simulator.core.lanes import Lanes, lanes_of
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.mbarriers import barriers_of
 from tiletwin.simulator.machine.addressing import check_alignment, find_allocation, find_shared
+from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.global_memory import REGION_BITS
 from tiletwin.simulator.machine.mbarrier import MBarrier
 from tiletwin.simulator.machine.scheduler import AsyncOperation
@@ -69,7 +70,7 @@ class _Copies:
         self.groups = deque(group for group in self.groups if group.lanes)
 
 
-@instruction("cp.async")
+@instruction("cp.async", batched=True)
 def copy(d: Decoder) -> Action:
     d.needs_capability(80)
     sizes = (4, 8, 16) if d.require("ca", "cg") == "ca" else (16,)
@@ -92,7 +93,8 @@ def copy(d: Decoder) -> Action:
     def run(warp: Warp, lanes: Lanes) -> None:
         copies = warp.state(_Copies)
         wanted = lanes.pick(np.where(ignores(warp), 0, size) if ignores else warp.registers[count])
-        sources, targets = source.addresses(warp, lanes), target.addresses(warp, lanes)
+        wanted, targets = warp.agree(wanted), warp.agree(target.addresses(warp, lanes))
+        sources = source.addresses(warp, lanes)
         access = warp.async_access(site, lanes.pick(copies.agents), warp.clocks.release(lanes))
         access.lanes = lanes
         check_alignment(targets, size, access, "shared")
@@ -115,31 +117,34 @@ def _fetch(addresses: Array, wanted: Array, size: int, access: WarpAccess) -> Ar
     """Read the first `wanted` bytes of each piece. A piece that wants none may point anywhere."""
     whole = wanted == size
     if np.count_nonzero(whole) == len(whole):
-        check_alignment(addresses, size, access, "global")
+        check_alignment(leading(addresses), size, access, "global")
         return _read_global(addresses, size, access)
     if np.count_nonzero(wanted > size):
         raise Trap(
             "out-of-bounds", f"this cp.async of {size} bytes is told to read {wanted.max()}."
         )
-    check_alignment(np.where(wanted, addresses, 0), size, access)
-    data = np.zeros((len(addresses), size), np.uint8)
+    check_alignment(np.where(wanted, leading(addresses), 0), size, access)
+    data = np.zeros((*addresses.shape, size), np.uint8)
     if np.count_nonzero(whole):
-        data[whole] = _read_global(addresses[whole], size, access.part(None, whole))
+        found = _read_global(addresses[..., whole], size, access.part(None, whole))
+        data[..., whole, :] = found
     if np.count_nonzero(cut := wanted % size):
+        access.warp.agree(np.where(cut, addresses % size, 0))
         piece, byte = np.nonzero(np.arange(size) < cut[:, None])
-        data[piece, byte] = _read_global(addresses[piece] + byte, 1, access.part(None, piece))[:, 0]
+        found = _read_global(addresses[..., piece] + byte, 1, access.part(None, piece))
+        data[..., piece, byte] = found[..., 0]
     return data
 
 
 def _read_global(addresses: Array, size: int, access: WarpAccess) -> Array:
-    first = int(addresses[0])
+    first = addresses.item(0)
     allocation = find_allocation(access.warp, first)
-    elsewhere = (addresses ^ first) >> REGION_BITS != 0
+    elsewhere = (leading(addresses) ^ first) >> REGION_BITS != 0
     if not np.count_nonzero(elsewhere):
         return allocation.read(addresses - allocation.address, size, access)
-    data = np.empty((len(addresses), size), np.uint8)
+    data = np.empty((*addresses.shape, size), np.uint8)
     for pieces in (~elsewhere, elsewhere):
-        data[pieces] = _read_global(addresses[pieces], size, access.part(None, pieces))
+        data[..., pieces, :] = _read_global(addresses[..., pieces], size, access.part(None, pieces))
     return data
 
 

@@ -25,7 +25,7 @@ from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import SCOPES, Scope
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.kernel import Routine
-from tiletwin.simulator.core.lanes import ALL_LANES, Lanes
+from tiletwin.simulator.core.lanes import ALL_LANES, Lanes, lanes_of
 from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import (
     TYPE_BITS,
@@ -81,6 +81,10 @@ class Pointer:
         addresses: Array = lanes.pick(warp.registers[self.slot]).astype(np.int64)
         return (addresses + self.offset) & self.mask if self.offset else addresses
 
+    def of_lane(self, warp: Warp, lanes: Lanes) -> Array:
+        """The address in the first of `lanes`, as a piece of its own, which may have rows."""
+        return self.addresses(warp, lanes_of(1 << lanes.first))
+
     def scalar(self, warp: Warp, lanes: Lanes) -> int:
         """The address in the first of `lanes`."""
         return (warp.scalar(self.slot, lanes) + self.offset) & self.mask
@@ -125,6 +129,7 @@ class Decoder:
         self.modifiers = list(instruction.modifiers[name.count(".") :])  # those not yet taken
         self.is_batched = name in BATCHED
         self.is_solitary = True  # see `Kernel.is_solitary`
+        self.defers = False  # see `Step.defers`
         self.sources: list[int] = []
         self.results: list[int] = []
         self.arithmetic_on: tuple[int, ...] | None = None  # see `Step.operands`

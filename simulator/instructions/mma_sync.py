@@ -1,7 +1,7 @@
 """mma.sync: one warp multiplies fragments that it holds in registers.
 
-One of them is too little work for numpy, so a warp collects them and works a batch out at once,
-as soon as any instruction touches a register that one of them will write.
+One of them is too little work for numpy, so a warp collects them, and works them all out as soon as
+any other instruction touches a register that one of them will write.
 """
 
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
+from tiletwin.reference.arithmetic.definition import Factors
 from tiletwin.reference.base.element_types import Array, DType
-from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.layouts.fragments import (
     Fragment,
     mma_a_fragment,
@@ -18,69 +18,122 @@ from tiletwin.reference.layouts.fragments import (
     mma_b_fragment,
 )
 from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.instructions.chains import (
+    LARGEST_CHAIN_BYTES,
+    LONGEST_CHAIN,
+    multiply_chain,
+)
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import require_whole_warp
 from tiletwin.simulator.instructions.tensor_core import (
     ACCUMULATORS,
     as_registers,
-    multiply,
     side_by_side,
     take_shape,
     take_types,
 )
+from tiletwin.simulator.machine.batch import stacked
 from tiletwin.simulator.machine.warp import Action, Warp
 
 
 @dataclass(frozen=True)
-class _BatchForm:
-    """What the instructions of one batch have in common."""
+class _Fragments:
+    """What the instructions that are worked out together have in common."""
 
-    gpu: Gpu
     inputs: tuple[tuple[int, DType, Fragment], ...]  # of A, B and C: registers, type and layout
     saturate: bool
 
 
-class _Batch:
+@dataclass
+class _Chain:
+    """The operands of instructions that each add to the result of the one before."""
+
+    a: list[Array]
+    b: list[Array]
+    c: list[Array]
+
+
+class _Pending:
+    """A warp's instructions whose arithmetic has been put off."""
+
     def __init__(self, warp: Warp) -> None:
         self._warp = warp
-        self._form: _BatchForm | None = None
-        self._sources: list[Array] = []
-        self._results: list[int] = []
+        self._form: _Fragments | None = None
+        self._chains: dict[tuple[int, ...], _Chain] = {}  # by the slots of the result
 
-    def add(self, form: _BatchForm, sources: list[int], results: list[int]) -> None:
-        warp = self._warp
-        if self._form is not form:
+    def add(self, form: _Fragments, operands: list[tuple[int, ...]], d: tuple[int, ...]) -> None:
+        warp, (a, b, c) = self._warp, operands
+        chain = self._chains.get(d) if c == d and self._form is form else None
+        if chain is not None and self._is_full(chain, len(a)):
+            chain = None
+        if self._form is not form or not warp.deferred.isdisjoint(
+            a + b if chain else a + b + c + d
+        ):
             self.work_out()
-        self._form = form
-        self._sources += [warp.registers[slot] for slot in sources]
-        self._results += results
-        warp.deferred.update(results)
-        warp.catch_up = self.work_out
+            chain = None
+        registers, self._form = warp.registers, form
+        if chain is None:
+            chain = self._chains[d] = _Chain([], [], [registers[slot] for slot in c])
+            warp.deferred.update(d)
+            warp.catch_up = self.work_out
+        chain.a += [registers[slot] for slot in a]
+        chain.b += [registers[slot] for slot in b]
+
+    def _is_full(self, chain: _Chain, registers_per_link: int) -> bool:
+        held = len(chain.a) * chain.a[0].nbytes * len(self._chains) * len(self._warp.cta.warps)
+        return len(chain.a) >= LONGEST_CHAIN * registers_per_link or held > 8 * LARGEST_CHAIN_BYTES
 
     def work_out(self) -> None:
-        form, warp = self._form, self._warp
-        if form is None or not self._results:
-            return
-        counts = [count for count, _, _ in form.inputs]
-        sources = np.array(self._sources).reshape(-1, sum(counts), len(warp.agents))
-        a, b, c = (
-            fragment.to_matrix(side_by_side(registers, dtype))
-            for registers, (_, dtype, fragment) in zip(
-                np.split(sources, np.cumsum(counts[:-1]), axis=1), form.inputs, strict=True
-            )
+        """Chains with the same B are stacked, and stacks with the same As put side by side."""
+        stacks: dict[tuple[int, ...], list[tuple[int, ...]]] = {}
+        for slots, chain in self._chains.items():
+            stacks.setdefault(tuple(map(id, chain.b)), []).append(slots)
+        blocks: dict[tuple[int, ...], list[list[tuple[int, ...]]]] = {}
+        for stack in stacks.values():
+            key = (len(stack), *(id(x) for slots in stack for x in self._chains[slots].a))
+            blocks.setdefault(key, []).append(stack)
+        for block in blocks.values():
+            self._multiply(block)
+        self._chains.clear()
+        self._warp.deferred.clear()
+
+    def _multiply(self, block: list[list[tuple[int, ...]]]) -> None:
+        form, chains, warp = self._form, self._chains, self._warp
+        assert form is not None
+        grid = [slots for row in zip(*block, strict=True) for slots in row]
+        a = _matrix([chains[slots].a for slots in block[0]], *form.inputs[0])
+        b = _matrix([chains[stack[0]].b for stack in block], *form.inputs[1])
+        rows = [[x for slots in row for x in chains[slots].c] for row in zip(*block, strict=True)]
+        c = _matrix(rows, *form.inputs[2])
+        links = len(chains[grid[0]].a) // form.inputs[0][0]
+        total = multiply_chain(
+            warp.machine, Factors(a), Factors(b), c, links, "mma", saturate=form.saturate
         )
-        total = multiply(a, b, c, form.gpu, "mma", form.saturate)
-        values = as_registers(mma_accumulator_fragment().to_registers(total))
-        for slot, value in zip(self._results, values.reshape(-1, len(warp.agents)), strict=True):
-            warp.registers[slot] = value
-        self._sources, self._results = [], []
-        warp.deferred.clear()
+        fragment = form.inputs[2][2]
+        height, width = fragment.shape
+        tiles = total.reshape(*total.shape[:-2], len(rows), height, -1, width).swapaxes(-3, -2)
+        values = as_registers(
+            fragment.to_registers(tiles.reshape(*tiles.shape[:-4], -1, height, width))
+        )
+        for tile, slots in enumerate(grid):
+            for slot, value in zip(slots, values, strict=True):
+                warp.registers[slot] = np.ascontiguousarray(value[..., tile, :])
 
 
-_one_form = cache(_BatchForm)  # so that equal forms are the same object
+def _matrix(rows: list[list[Array]], count: int, dtype: DType, fragment: Fragment) -> Array:
+    """Put together the matrix that has these rows of fragments, of `count` registers each."""
+    registers = stacked([register for row in rows for register in row])
+    *clusters, _, lanes = registers.shape
+    tiles = fragment.to_matrix(
+        side_by_side(registers.reshape(*clusters, len(rows), -1, count, lanes), dtype)
+    )
+    return tiles.swapaxes(-3, -2).reshape(*clusters, len(rows) * fragment.shape[0], -1)
 
 
-@instruction("mma.sync.aligned")
+_one_form = cache(_Fragments)  # so that equal forms are the same object
+
+
+@instruction("mma.sync.aligned", batched=True)
 def mma_sync(d: Decoder) -> Action:
     m, n, k = take_shape(d)
     d.require("row")
@@ -99,17 +152,17 @@ def mma_sync(d: Decoder) -> Action:
         (d_type.itemsize, d_type, mma_accumulator_fragment()),
     )
     destination, *operands = d.operands(4)
-    results = [d.result(item, "b32") for item in d.items(destination, d_type.itemsize)]
+    results = tuple(d.result(item, "b32") for item in d.items(destination, d_type.itemsize))
     sources = [
-        d.source(item, "b32")
+        tuple(d.source_list(d.items(operand, count), "b32"))
         for operand, (count, _, _) in zip(operands, inputs, strict=True)
-        for item in d.items(operand, count)
     ]
-    form = _one_form(d.gpu, inputs, saturate)
+    d.defers = True
+    form = _one_form(inputs, saturate)
     d.whole_warp()
 
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, "mma.sync")
-        warp.state(_Batch).add(form, sources, results)
+        warp.state(_Pending).add(form, sources, results)
 
     return run

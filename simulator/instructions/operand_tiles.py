@@ -21,15 +21,18 @@ def read_operand(
     access: WarpAccess,
     name: str,
 ) -> Array:
-    """Return the 32 bytes [row, 32] of each row of the operand called `name`."""
+    """Return the 32 bytes [..., row, 32] of each row of the operand called `name`."""
     chunks = _chunks(descriptor, rows, itemsize, major)
     _check_against_tile(shared, descriptor, rows, itemsize, major, access, name)
-    lines = shared.read(chunks.ravel(), CHUNK_BYTES, access).reshape(len(chunks), -1)
+    pieces = shared.read(chunks.ravel(), CHUNK_BYTES, access)
+    lines = pieces.reshape(*pieces.shape[:-2], len(chunks), -1)
     if shared.origins is not None:
         _check_against_copies(shared, chunks, descriptor, access, name)
     if major == "k":
         return lines
-    return np.ascontiguousarray(lines.view(f"u{itemsize}")[:, :rows].T).view(np.uint8)
+    return np.ascontiguousarray(lines.view(f"u{itemsize}")[..., :rows].swapaxes(-1, -2)).view(
+        np.uint8
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -46,8 +49,8 @@ def _check_against_copies(
     """cp.async states no layout, but neighbours along a line should be neighbours at the source."""
     assert shared.origins is not None
     pairs = chunks[:, : chunks.shape[1] // 2 * 2].reshape(-1, 2)
-    first, second = shared.origins[pairs // CHUNK_BYTES].T
-    apart = (second - first != CHUNK_BYTES) & (first != 0) & (second != 0)
+    first, second = (shared.origins.take(x // CHUNK_BYTES, axis=-1) for x in pairs.T)
+    apart = access.warp.agree((second - first != CHUNK_BYTES) & (first != 0) & (second != 0))
     if not apart.any():
         return
     machine, pair = access.warp.machine, int(apart.argmax())
@@ -60,7 +63,7 @@ def _check_against_copies(
             access.site.where,
             f"the descriptor of {name} seems to disagree with how its tile was copied. With a "
             f"swizzle of {descriptor.swizzle}, it joins {shared.describe(int(pairs[pair, 0]))} to "
-            f"a chunk that was {second[pair] - first[pair]} bytes from it at the source, not 16.",
+            f"a chunk that was {(second - first).item(pair)} bytes from it at the source, not 16.",
             related=[("the cp.async", sites[0].where)],
             fix="Swizzle the copies' destinations as the descriptor says.",
         )

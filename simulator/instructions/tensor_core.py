@@ -3,12 +3,8 @@
 import re
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tiletwin.reference.arithmetic import mma
-from tiletwin.reference.arithmetic.definition import Factors
-from tiletwin.reference.arithmetic.instructions import check_instruction
-from tiletwin.reference.arithmetic.sums import sum_products
 from tiletwin.reference.base.element_types import (
     FLOAT16,
     FLOAT32,
@@ -16,12 +12,9 @@ from tiletwin.reference.base.element_types import (
     PTX_NAMES,
     Array,
     DType,
-    narrow,
 )
 from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.base.gpus import Gpu
-from tiletwin.reference.base.integers import spans
-from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES
 from tiletwin.simulator.instructions.decoder import Decoder
 
 _INT32: DType = np.dtype(np.int32)
@@ -55,34 +48,28 @@ def take_types(d: Decoder, instruction: str) -> tuple[DType, DType, DType]:
 
 
 def multiply(
-    a: Array, b: Array, c: Array, gpu: Gpu, instruction: str, saturate: bool = False
+    a: Array,
+    b: Array,
+    c: Array,
+    gpu: Gpu,
+    instruction: str,
+    saturate: bool = False,
+    kind: str | None = None,
 ) -> Array:
     """Return a·bᵀ + c as the tensor core does. Integer sums are exact until they wrap."""
     if c.dtype != _INT32:
-        result: Array = mma(a, b, c, gpu=gpu, instruction=instruction)
+        result: Array = mma(a, b, c, gpu=gpu, instruction=instruction, kind=kind)
         return result
-    total: Array = a.astype(np.int64) @ b.astype(np.int64).swapaxes(-1, -2) + c
+    products = a.astype(np.float64) @ b.astype(np.float64).swapaxes(-1, -2)  # exact, and in BLAS
+    total: Array = products.astype(np.int64) + c
     return (total.clip(-(2**31), 2**31 - 1) if saturate else total).astype(_INT32)
 
 
-def multiply_chain(
-    a: Array, b: Array, c: Array, gpu: Gpu, instruction: str, saturate: bool = False
-) -> Array:
-    """The same as `multiply` for each 32 bytes of K in turn, each adding to the one before."""
-    depth = INSTRUCTION_DEPTH_BYTES // a.itemsize
-    if c.dtype == FLOAT32:
-        first = check_instruction(a[:, :depth], b[:, :depth], c, gpu, instruction, None, None, None)
-        return narrow(sum_products(first.arithmetic, Factors(a), Factors(b), c), FLOAT32)
-    for span in spans(a.shape[1], depth):
-        c = multiply(a[:, span], b[:, span], c, gpu, instruction, saturate)
-    return c
-
-
-def side_by_side(registers: ArrayLike, dtype: DType) -> Array:
+def side_by_side(registers: Array, dtype: DType) -> Array:
     """Turn registers [..., register, lane] into each lane's elements [..., lane, value]."""
-    return np.ascontiguousarray(np.asarray(registers).swapaxes(-1, -2)).view(dtype)
+    return np.ascontiguousarray(registers.swapaxes(-1, -2)).view(dtype)
 
 
 def as_registers(values: Array) -> Array:
-    """The reverse of `side_by_side`."""
-    return np.ascontiguousarray(values.view(np.uint32).swapaxes(-1, -2))
+    """Turn each lane's elements [..., lane, value] into registers [register, ..., lane]."""
+    return np.ascontiguousarray(np.moveaxis(values.view(np.uint32), -1, 0))

@@ -75,7 +75,7 @@ def _edited(map: TmaMap, field: str, axis: int, value: int) -> TmaMap:
     return replace(map, **changes)
 
 
-@instruction("tensormap.cp_fenceproxy")
+@instruction("tensormap.cp_fenceproxy", batched=True)
 def publish(d: Decoder) -> Action:
     """A warp copies a finished map from shared to global memory, where TMA can read it."""
     d.needs_capability(90)
@@ -93,7 +93,7 @@ def publish(d: Decoder) -> Action:
 
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, d.name)
-        sources, targets = (x.scalar(warp, lanes) + offsets for x in (in_shared, in_global))
+        sources, targets = (x.of_lane(warp, lanes) + offsets for x in (in_shared, in_global))
         data = load("shared", sources, CHUNK_BYTES, warp.access(site, movers))
         store("global", targets, data, warp.access(site, movers))
 

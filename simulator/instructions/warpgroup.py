@@ -7,11 +7,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tiletwin.reference.arithmetic.definition import Factors
 from tiletwin.reference.base.element_types import Array, DType, bits
-from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.layouts.descriptors import Major, MatrixDescriptor
 from tiletwin.reference.layouts.fragments import (
     WARP_THREADS,
+    Fragment,
     wgmma_a_fragment,
     wgmma_accumulator_fragment,
 )
@@ -20,9 +21,15 @@ from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import NOTHING, Clock
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.waits import Signal
+from tiletwin.simulator.instructions.chains import (
+    LARGEST_CHAIN_BYTES,
+    LONGEST_CHAIN,
+    multiply_chain,
+)
 from tiletwin.simulator.instructions.operand_tiles import read_operand
-from tiletwin.simulator.instructions.tensor_core import as_registers, multiply_chain, side_by_side
-from tiletwin.simulator.machine.scheduler import AsyncOperation
+from tiletwin.simulator.instructions.tensor_core import as_registers, side_by_side
+from tiletwin.simulator.machine.batch import joined, stacked
+from tiletwin.simulator.machine.scheduler import AsyncOperation, Machine
 from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 WARPS, ROWS = 4, 64
@@ -30,7 +37,7 @@ WARPS, ROWS = 4, 64
 # The wgmma, and which of its result registers this will be. A part of its A operand has None.
 InFlight: TypeAlias = tuple["Wgmma", int | None]
 
-_LONGEST_CHAIN = 64  # of wgmmas whose arithmetic is put off; it bounds the operands that are held
+_ZERO = np.zeros(WARP_THREADS, np.uint32)
 _decode = lru_cache(maxsize=1024)(MatrixDescriptor.decode)
 
 
@@ -48,7 +55,6 @@ class WgmmaForm:
     """What an instruction's text fixes."""
 
     site: Site
-    gpu: Gpu
     n: int
     d_type: DType
     a: WgmmaOperand
@@ -72,7 +78,8 @@ class Wgmma:
     A chain of wgmmas into one accumulator is much quicker to work out in one go.
     """
 
-    def __init__(self, form: WgmmaForm, number: int) -> None:
+    def __init__(self, machine: Machine, form: WgmmaForm, number: int) -> None:
+        self._machine = machine
         self.form = form
         self.number = number  # in its warpgroup
         self.parts: dict[int, Part] = {}
@@ -82,7 +89,7 @@ class Wgmma:
         self.completed = Signal()
         self._operands: tuple[Array, ...] = ()
         self._continues: Wgmma | None = None  # the wgmma whose whole result it adds to, or else
-        self._start: Array | None = None  # the registers [warp, register, lane] that it adds to
+        self._start: list[list[Array]] | None = None  # each warp's registers that it adds to
         self._chain_length = 1
         self._results: list[list[Array]] | None = None
 
@@ -92,16 +99,16 @@ class Wgmma:
             self._fetch(form.a, first.descriptors[0], ROWS, "A", access),
             self._fetch(form.b, first.descriptors[-1], form.n, "B", access),
         )
-        earlier = first.c
+        earlier, operand_bytes = first.c, sum(x.nbytes for x in self._operands)
         if (
             isinstance(earlier, Wgmma)
             and all(part.c is earlier for part in self.parts.values())
             and _types(earlier.form) == _types(form)
-            and earlier._chain_length < _LONGEST_CHAIN
+            and earlier._chain_length < min(LONGEST_CHAIN, LARGEST_CHAIN_BYTES // operand_bytes)
         ):
             self._continues, self._chain_length = earlier, earlier._chain_length + 1
         else:
-            self._start = self._gather_accumulators()
+            self._start = [self._accumulators(warp) for warp in range(WARPS)]
         self.parts.clear()
         self.is_complete = True
         self.completed.notify()
@@ -118,9 +125,8 @@ class Wgmma:
     ) -> Array:
         itemsize = operand.dtype.itemsize
         if operand.registers:
-            values = side_by_side([self.parts[warp].a for warp in range(WARPS)], operand.dtype)
-            fragment = wgmma_a_fragment(8 * itemsize)
-            matrix = fragment.to_matrix(values.reshape(fragment.row.shape))
+            registers = [self.parts[warp].a for warp in range(WARPS)]
+            matrix = _matrix(registers, operand.dtype, wgmma_a_fragment(8 * itemsize))
         else:
             shared = access.warp.cta.shared
             data = read_operand(shared, _decode(word), rows, itemsize, operand.major, access, name)
@@ -129,14 +135,13 @@ class Wgmma:
             bits(matrix)[...] ^= 1 << 8 * itemsize - 1
         return matrix
 
-    def _gather_accumulators(self) -> Array:
-        start = np.zeros((WARPS, len(self.form.accumulators), WARP_THREADS), np.uint32)
-        for warp, part in self.parts.items():
-            if isinstance(part.c, Wgmma):
-                start[warp] = part.c.result(warp)
-            elif part.c is not None:
-                start[warp] = [resolve(x, warp) if isinstance(x, tuple) else x for x in part.c]
-        return start
+    def _accumulators(self, warp: int) -> list[Array]:
+        c = self.parts[warp].c
+        if c is None:
+            return [_ZERO] * len(self.form.accumulators)
+        if isinstance(c, Wgmma):
+            return c.result(warp)
+        return [resolve(x, warp) if isinstance(x, tuple) else x for x in c]
 
     def _work_out(self) -> None:
         chain = [self]
@@ -146,12 +151,19 @@ class Wgmma:
         start = first._start if earlier is None else earlier._results
         assert start is not None
         fragment = wgmma_accumulator_fragment(form.n)
-        c = fragment.to_matrix(side_by_side(start, form.d_type).reshape(fragment.row.shape))
-        a, b = (np.hstack(x) for x in zip(*(w._operands for w in reversed(chain)), strict=True))
-        total = multiply_chain(a, b, c, form.gpu, "wgmma", form.saturate)
-        values = fragment.to_registers(total).reshape(WARPS, WARP_THREADS, -1)
-        self._results = [list(registers) for registers in as_registers(values)]
+        c = _matrix(start, form.d_type, fragment)
+        links = [wgmma._operands for wgmma in reversed(chain)]
+        a, b = (Factors(joined(parts, -1)) for parts in zip(*links, strict=True))
+        total = multiply_chain(self._machine, a, b, c, len(links), "wgmma", saturate=form.saturate)
+        values = np.split(fragment.to_registers(total), WARPS, axis=-2)
+        self._results, self._start = [list(as_registers(x)) for x in values], None
         self._continues, self._chain_length, self._operands = None, 0, ()
+
+
+def _matrix(warps: list[list[Array]], dtype: DType, fragment: Fragment) -> Array:
+    """Collect the matrix that the four warps hold in these registers."""
+    threads = joined([side_by_side(stacked(registers), dtype) for registers in warps], -2)
+    return fragment.to_matrix(threads)
 
 
 def resolve(entry: InFlight, warp: int) -> Array:
@@ -178,7 +190,7 @@ class Warpgroup:
 
     def add_part(self, warp: Warp, number: int, form: WgmmaForm, part: Part) -> Wgmma:
         if number not in self._gathering:
-            self._gathering[number] = Wgmma(form, number)
+            self._gathering[number] = Wgmma(warp.machine, form, number)
         wgmma = self._gathering[number]
         other = next(iter(wgmma.parts.values()), part)
         if wgmma.form is not form or other.descriptors != part.descriptors:

@@ -89,10 +89,10 @@ def _decode_form(d: Decoder) -> tuple[WgmmaForm, Callable[[Warp], Array]]:
     right = WgmmaOperand(b_type, b_major, sign_b < 0, d.source(b, "b64"))
     slots = tuple(d.result(item, "b32") for item in d.items(accumulator, n * d_type.itemsize // 8))
     site = d.site("wgmma", asynchronous=True, async_proxy=True, collective=True, advice=_ADVICE)
-    return WgmmaForm(site, d.gpu, n, d_type, left, right, slots, saturate), d.predicate(keeps)
+    return WgmmaForm(site, n, d_type, left, right, slots, saturate), d.predicate(keeps)
 
 
-@instruction("wgmma.mma_async")
+@instruction("wgmma.mma_async", batched=True)
 def mma_async(d: Decoder) -> Action:
     _common_modifiers(d)
     form, keeps_sum = _decode_form(d)
@@ -102,9 +102,9 @@ def mma_async(d: Decoder) -> Action:
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, "wgmma")
         issuer, registers, in_flight = warp.state(_Issuer), warp.registers, warp.in_flight
-        c = _accumulators(warp, form) if keeps_sum(warp).item(0) else None
+        c = _accumulators(warp, form) if warp.agree(keeps_sum(warp)).item(0) else None
         _check_fence(warp, issuer, form, form.accumulators if isinstance(c, list) else ())
-        words = [registers[slot].item(0) for slot in descriptors]
+        words = [warp.scalar(slot, lanes) for slot in descriptors]
         part = Part(words, [registers[slot] for slot in form.a.registers], c, warp.clocks.known())
         wgmma = issuer.latest = issuer.warpgroup.add_part(warp, issuer.issued, form, part)
         issuer.issued += 1

@@ -6,21 +6,23 @@ counts a fragment's wavefronts as those of an ldmatrix.
 
 import numpy as np
 
+from tiletwin.reference.arithmetic.definition import Factors
 from tiletwin.reference.base.element_types import FLOAT16, FLOAT32, Array, DType
 from tiletwin.reference.layouts.fragments import WARP_THREADS, Fragment, tile_cores
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
+from tiletwin.simulator.instructions.chains import multiply_chain
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import load, require_whole_warp, store
 from tiletwin.simulator.instructions.tensor_core import (
     ACCUMULATORS,
     OPERANDS,
     as_registers,
-    multiply,
     side_by_side,
     take_shape,
     take_types,
 )
+from tiletwin.simulator.machine.batch import joined, stacked
 from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Constant, Operand
 
@@ -60,7 +62,7 @@ class _Registers:
 
     def get(self, warp: Warp) -> Array:
         registers = [warp.registers[slot] for slot in self.slots[: self.distinct]]
-        return self.fragment.to_matrix(side_by_side(registers, self.dtype))
+        return self.fragment.to_matrix(side_by_side(stacked(registers), self.dtype))
 
     def set(self, warp: Warp, matrix: Array) -> None:
         registers = as_registers(self.fragment.to_registers(matrix))
@@ -68,7 +70,7 @@ class _Registers:
             warp.registers[slot] = registers[index % self.distinct]
 
 
-@instruction("wmma.load", "wmma.store")
+@instruction("wmma.load", "wmma.store", batched=True)
 def move_fragment(d: Decoder) -> Action:
     name, loads = d.name, d.name == "wmma.load"
     role = d.require("a", "b", "c") if loads else d.require("d")
@@ -96,23 +98,25 @@ def move_fragment(d: Decoder) -> Action:
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, name)
         pitch = warp.scalar(stride, lanes) * dtype.itemsize
-        addresses = pointer.scalar(warp, lanes) + piece_row * pitch + piece_column * size
-        accesses = addresses.reshape(-1, movers.count)
+        addresses = pointer.of_lane(warp, lanes) + piece_row * pitch + piece_column * size
+        accesses = np.split(addresses, len(piece_row) // movers.count, axis=-1)
         if loads:
-            pieces = np.array([load(space, x, size, warp.access(site, movers)) for x in accesses])
-            matrix = np.hstack(list(pieces.reshape(-1, rows, size))).view(dtype)
-            registers.set(warp, matrix.T if transposed else matrix)
+            data = joined([load(space, x, size, warp.access(site, movers)) for x in accesses], -2)
+            matrix = np.concatenate(np.split(data, len(piece_row) // rows, axis=-2), -1).view(dtype)
+            registers.set(warp, matrix.swapaxes(-1, -2) if transposed else matrix)
         else:
             matrix = registers.get(warp)
-            data = np.ascontiguousarray(matrix.T if transposed else matrix).view(np.uint8)
-            pieces = data.reshape(rows, -1, size).swapaxes(0, 1).reshape(-1, movers.count, size)
-            for x, part in zip(accesses, pieces, strict=True):
+            data = np.ascontiguousarray(matrix.swapaxes(-1, -2) if transposed else matrix).view(
+                "u1"
+            )
+            pieces = np.concatenate(np.split(data, len(piece_row) // rows, axis=-1), -2)
+            for x, part in zip(accesses, np.split(pieces, len(accesses), axis=-2), strict=True):
                 store(space, x, part, warp.access(site, movers))
 
     return run
 
 
-@instruction("wmma.mma")
+@instruction("wmma.mma", batched=True)
 def multiply_fragments(d: Decoder) -> Action:
     for choices in (("sync",), ("aligned",), ("row", "col"), ("row", "col")):
         d.require(*choices)
@@ -129,14 +133,12 @@ def multiply_fragments(d: Decoder) -> Action:
         for operand, role, dtype in zip(operands, "abc", (a_type, b_type, d_type), strict=True)
     ]
     d.whole_warp()
-    gpu, depth = d.gpu, 4 if a_type == FLOAT32 else 16  # that of the instructions it becomes
+    depth = 4 if a_type == FLOAT32 else 16  # that of the instructions it becomes
 
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, "wmma.mma")
-        a, b, total = (source.get(warp) for source in sources)
-        for start in range(0, shape[2], depth):
-            part = slice(start, start + depth)
-            total = multiply(a[:, part], b[:, part], total, gpu, "mma", saturate)
-        result.set(warp, total)
+        a, b, c = (source.get(warp) for source in sources)
+        factors, links = (Factors(a), Factors(b)), shape[2] // depth
+        result.set(warp, multiply_chain(warp.machine, *factors, c, links, "mma", saturate=saturate))
 
     return run

@@ -269,7 +269,7 @@ class Linker:
             d.arithmetic_on = None
         step = Step(run, instruction, where, (*d.sources, *d.results), tuple(d.results))
         step.members, step.targets, step.operands = d.members, tuple(d.targets), d.arithmetic_on
-        step.is_batched = d.is_batched
+        step.is_batched, step.defers = d.is_batched, d.defers
         self._is_solitary &= d.is_solitary
         if (guard := instruction.guard) is not None:
             step.guard_is_negated = isinstance(guard, Not)

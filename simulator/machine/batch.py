@@ -10,7 +10,7 @@ shared bytes. So it has the leader's findings too. Global memory is the exceptio
 has its own addresses there, which are logged for `replay.ledger` to judge.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -26,6 +26,14 @@ MAX_LOG_BYTES = 192 << 20
 def leading(values: Array, ndim: int = 1) -> Array:
     """The leader's part of an array that has `ndim` axes for each cluster."""
     return values if values.ndim == ndim else values[0]
+
+
+def joined(arrays: Sequence[Array], axis: int, ndim: int = 2) -> Array:
+    """Concatenate, along an axis counted from the end, arrays of which some may have rows."""
+    rows = max((len(x) for x in arrays if x.ndim > ndim), default=0)
+    if rows:
+        arrays = [x if x.ndim > ndim else np.broadcast_to(x, (rows, *x.shape)) for x in arrays]
+    return np.concatenate(arrays, axis)
 
 
 def stacked(registers: list[Array]) -> Array:

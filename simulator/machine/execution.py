@@ -73,7 +73,7 @@ def _run_block(warp: Warp, path: Path) -> int:
         path.pc = pc + 1
         if in_flight and not in_flight.keys().isdisjoint(step.registers):
             touch_in_flight(warp, step, lanes)
-        if deferred and not deferred.isdisjoint(step.registers):
+        if deferred and not step.defers and not deferred.isdisjoint(step.registers):
             warp.catch_up()
         if has_rows and not step.is_batched:
             for slot in step.sources:

@@ -83,7 +83,9 @@ class SharedMemory(Memory):
     def note_origins(self, offsets: Array, origins: Array) -> None:
         if self.origins is None:
             self.origins = np.zeros(len(self.data) // CHUNK_BYTES, np.int64)
-        self.origins[offsets // CHUNK_BYTES] = origins
+        if origins.ndim > self.origins.ndim:
+            self.origins = self.origins[None].repeat(len(origins), axis=0)
+        self.origins[..., offsets // CHUNK_BYTES] = origins
 
     def tile_at(self, offset: int) -> Tile | None:
         if offset not in self._tile_cache:

@@ -1,18 +1,20 @@
 """`tcgen05.mma`: fetch the operands of one or two CTAs, and update D in tensor memory.
 
-The arithmetic is the reference's `mma`. This file only finds the numbers that go into it.
+The arithmetic is the reference's. This file only finds the numbers that go into it.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
 
-from tiletwin.reference.arithmetic import mma as reference_mma
+from tiletwin.reference.arithmetic.definition import Factors
+from tiletwin.reference.arithmetic.instructions import check_instruction
 from tiletwin.reference.base.element_types import E4M3, Array, bits
 from tiletwin.reference.base.errors import InvalidValueError, TiletwinError
 from tiletwin.reference.base.gpus import Gpu
-from tiletwin.reference.base.integers import cdiv
+from tiletwin.reference.base.integers import cdiv, spans
 from tiletwin.reference.kernels.blackwell.descriptors import (
     INT32,
     PACKED_KINDS,
@@ -44,15 +46,21 @@ from tiletwin.simulator.instructions.blackwell.stream import (
 from tiletwin.simulator.instructions.blackwell.tensor_memory import (
     ALL_BANDS,
     BAND_LANES,
+    Index,
     Region,
     TensorMemory,
     columns_from,
     split_address,
     take_cta_group,
 )
+from tiletwin.simulator.instructions.chains import (
+    LARGEST_CHAIN_BYTES,
+    LONGEST_CHAIN,
+    multiply_chain,
+)
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.operand_tiles import read_operand
-from tiletwin.simulator.instructions.tensor_core import multiply
+from tiletwin.simulator.machine.batch import joined, leading
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Address, Vector
@@ -67,7 +75,7 @@ _SCALES_PER_ROW: dict[str, dict[str | None, int]] = {
 }
 
 
-@instruction("tcgen05.mma")
+@instruction("tcgen05.mma", batched=True)
 def mma(d: Decoder) -> Action:
     if left_out := d.take("sp", "ws", "ashift"):
         raise d.error(f"has .{left_out}, which the simulator does not model.")
@@ -92,7 +100,6 @@ def mma(d: Decoder) -> Action:
     def run_one(warp: Warp, lane: Lanes) -> None:
         words = np.array([warp.scalar(word, lane) for word in mask_words], np.uint32)
         operation = _Mma(
-            gpu=d.gpu,
             fields=_checked_fields(warp.scalar(fields_word, lane), kind, group, per_row),
             d=d_pointer.scalar(warp, lane),
             a=decode_descriptor(warp.scalar(a_source, lane))
@@ -101,7 +108,7 @@ def mma(d: Decoder) -> Action:
             b=decode_descriptor(warp.scalar(b_word, lane)),
             scales=[pointer.scalar(warp, lane) for pointer in scales],
             scales_per_row=per_row,
-            accumulates=bool(accumulates(warp)[lane.first]),
+            accumulates=bool(warp.agree(lane.pick(accumulates(warp)))[0]),
             halvings=halvings,
             skipped_lanes=np.unpackbits(words.view(np.uint8), bitorder="little").view(bool),
         )
@@ -153,7 +160,6 @@ def _n_step(fields: InstructionDescriptor, group: int) -> int:
 class _Mma:
     """One issued instruction. `d`, `scales` and perhaps `a` are addresses in tensor memory."""
 
-    gpu: Gpu
     fields: InstructionDescriptor
     d: int
     a: MatrixDescriptor | int
@@ -170,7 +176,7 @@ class _Mma:
         b_halves = [
             self._from_shared(cta, work, self.b, fields.n // group, "B") for cta in work.ctas
         ]
-        b = np.concatenate(b_halves)
+        b = joined(b_halves, -2)
         for rank, cta in enumerate(work.ctas):
             self._update(cta, work, -b if fields.negate_b else b, rank)
 
@@ -186,48 +192,38 @@ class _Mma:
             memory.read(region, work.tensor)
         memory.write(region, work.tensor)
 
-        old = memory.cells[index]
-        # A float16 takes the low half of its cell.
-        c = old.astype(f"u{fields.d_type.itemsize}").view(fields.d_type)
-        if not self.accumulates:
-            c = np.zeros_like(c)
-        elif self.halvings:
-            c = c * fields.d_type.type(2.0**-self.halvings)
-        new = bits(self._multiply(-a if fields.negate_a else a, b, c, memory, work))
-        if self.skipped_lanes.any():
+        left, right = self._factors(-a if fields.negate_a else a, b, memory, work)
+        chain, skips = memory.postponed, self.skipped_lanes.any()
+        continues = self.accumulates and not (self.halvings or skips)
+        if not (continues and isinstance(chain, _Chain) and chain.takes(self, right)):
+            memory.catch_up()
+            old = memory.peek(index, region.columns)
+            chain = memory.postponed = _Chain(self, memory, index, region.columns, old)
+        chain.links.append((left, right))
+        if len(chain.links) == 1 and fields.kind != "i8":
+            _check_types(cta.machine.gpu, fields, left, right[0])
+        if skips:
             lanes = accumulator_cells(rows, fields.n, group)[0] + split_address(self.d)[0]
-            new = np.where(self.skipped_lanes[LANES * rank + lanes], old, new)
-        memory.cells[index] = new
+            skipped = self.skipped_lanes[LANES * rank + lanes]
+            new = np.where(skipped, chain.old, memory.peek(index, region.columns))
+            memory.poke(index, region.columns, new)
 
-    def _multiply(self, a: Array, b: Array, c: Array, memory: TensorMemory, work: Work) -> Array:
+    def _factors(
+        self, a: Array, b: Array, memory: TensorMemory, work: Work
+    ) -> tuple[Factors, list[Factors]]:
+        """A, and B either once or as each quarter of the lanes scales it."""
         fields = self.fields
-        if fields.kind == "i8":
-            return multiply(a, b, c, self.gpu, "tcgen05", fields.saturate)
-        scale_a = scale_b = None
-        if self.scales:
-            # Inferred: each quarter of the lanes scales its 32 rows from its own copy.
-            sfa = self._scales(memory, work, self.scales[0], fields.a_scale_id, LANES)
-            scale_b = self._scales(memory, work, self.scales[1], fields.b_scale_id, fields.n)
-            scale_a = sfa[np.arange(LANES) // QUARTER_LANES, np.arange(LANES)]
-            if (bits(scale_b) == bits(scale_b[0])).all():
-                scale_b = scale_b[0]
-            else:
-                a, c, scale_a = (x.reshape(QUARTERS, QUARTER_LANES, -1) for x in (a, c, scale_a))
-                b = np.broadcast_to(b, (QUARTERS, *b.shape))
-        try:
-            d: Array = reference_mma(
-                a,
-                b,
-                c,
-                gpu=self.gpu,
-                instruction="tcgen05",
-                kind=fields.kind,
-                scale_a=scale_a,
-                scale_b=scale_b,
-            )
-        except TiletwinError as error:
-            raise Trap("descriptor", f"no tcgen05.mma has these types: {error}") from None
-        return d.reshape(-1, fields.n)
+        if not self.scales:
+            return Factors(a), [Factors(b)]
+        # Inferred: each quarter of the lanes scales its 32 rows from its own copy.
+        sfa = self._scales(memory, work, self.scales[0], fields.a_scale_id, LANES)
+        sfb = self._scales(memory, work, self.scales[1], fields.b_scale_id, fields.n)
+        scale_a = sfa[..., np.arange(LANES) // QUARTER_LANES, np.arange(LANES), :]
+        copies = 1 if (bits(sfb) == bits(sfb[..., :1, :, :])).all() else QUARTERS
+        block = a.shape[-1] // self.scales_per_row
+        return Factors(a, scale_a, block), [
+            Factors(b, sfb[..., q, :, :], block) for q in range(copies)
+        ]
 
     def _from_shared(
         self, cta: Cta, work: Work, descriptor: MatrixDescriptor, rows: int, operand: str
@@ -255,7 +251,7 @@ class _Mma:
         is_folded = (rows, len(work.ctas)) == (64, 2)
         index, region = _place(self.a, LANES if is_folded else rows, columns, 1)
         memory.read(region, work.tensor)
-        data: Array = np.ascontiguousarray(memory.cells[index][:rows]).view(np.uint8)
+        data: Array = memory.peek(index, region.columns)[..., :rows, :].view(np.uint8)
         if self.fields.kind in PACKED_KINDS:
             data = unpack_nibbles(data)
         elif element_bits(dtype) < 8:  # FP6 is in bits 0 to 5, and FP4 (inferred) in 2 to 5
@@ -270,15 +266,85 @@ class _Mma:
         region = columns_from(first, cdiv(rows, QUARTER_LANES))
         memory.read(region, work.tensor)
         lane, column = scale_cells(rows)
-        cells = memory.cells.reshape(QUARTERS, QUARTER_LANES, -1)[:, lane, first + column]
-        scales = np.ascontiguousarray(cells)[..., None].view(np.uint8)
+        index = lane + QUARTER_LANES * np.arange(QUARTERS)[:, None], first + column
+        scales = memory.peek(index, region.columns)[..., None].view(np.uint8)
+        scales = scales[..., byte : byte + self.scales_per_row]
         assert self.fields.scale_type is not None
-        return scales[..., byte : byte + self.scales_per_row].view(self.fields.scale_type)
+        is_unsigned = self.fields.scale_type == E4M3
+        return (scales & 0x7F if is_unsigned else scales).view(self.fields.scale_type)
 
 
-def _place(
-    address: int, rows: int, n: int, group: int
-) -> tuple[tuple[Array | slice, Array | slice], Region]:
+@dataclass
+class _Chain:
+    """Instructions that add to one D in turn, whose arithmetic waits until its cells are needed."""
+
+    first: _Mma
+    memory: TensorMemory
+    index: Index
+    columns: slice
+    old: Array  # the cells before the first
+    links: list[tuple[Factors, list[Factors]]] = field(default_factory=list)
+
+    def takes(self, mma: _Mma, b: list[Factors]) -> bool:
+        a_before, b_before = self.links[0]
+        held = len(self.links) * (a_before.elements.nbytes + b_before[0].elements.nbytes)
+        return (
+            _arithmetic_of(mma) == _arithmetic_of(self.first)
+            and len(b) == len(b_before)
+            and len(self.links) < LONGEST_CHAIN
+            and held < LARGEST_CHAIN_BYTES
+        )
+
+    def work_out(self) -> None:
+        first, fields = self.first, self.first.fields
+        # A float16 takes the low half of its cell.
+        c = self.old.astype(f"u{fields.d_type.itemsize}").view(fields.d_type)
+        if not first.accumulates:
+            c = np.zeros(c.shape[-2:], c.dtype)
+        elif first.halvings:
+            c = c * fields.d_type.type(2.0**-first.halvings)
+        a = _along_k([left for left, _ in self.links])
+        copies = [_along_k(x) for x in zip(*(right for _, right in self.links), strict=True)]
+        parts = [
+            multiply_chain(
+                self.memory.cta.machine,
+                a.rows(rows),
+                b,
+                c[..., rows, :],
+                len(self.links),
+                "tcgen05",
+                kind=fields.kind,
+                saturate=fields.saturate,
+            )
+            for rows, b in zip(spans(c.shape[-2], c.shape[-2] // len(copies)), copies, strict=True)
+        ]
+        self.memory.poke(self.index, self.columns, bits(joined(parts, -2)))
+
+
+def _check_types(gpu: Gpu, fields: InstructionDescriptor, a: Factors, b: Factors) -> None:
+    x, y = (leading(f.elements, 2)[:1] for f in (a, b))
+    scales = [None if f.scales is None else leading(f.scales, 2)[:1] for f in (a, b)]
+    try:
+        check_instruction(
+            x, y, np.zeros((1, 1), fields.d_type), gpu, "tcgen05", fields.kind, *scales
+        )
+    except TiletwinError as error:
+        raise Trap("descriptor", f"no tcgen05.mma has these types: {error}") from None
+
+
+def _arithmetic_of(mma: _Mma) -> tuple[object, ...]:
+    x = mma.fields
+    types = x.a_type, x.b_type, x.d_type, x.scale_type
+    return mma.d, mma.scales_per_row, x.m, x.n, x.kind, x.saturate, *types
+
+
+def _along_k(links: Sequence[Factors]) -> Factors:
+    scales = [link.scales for link in links if link.scales is not None]
+    elements = joined([link.elements for link in links], -1)
+    return Factors(elements, joined(scales, -1) if scales else None, links[0].block)
+
+
+def _place(address: int, rows: int, n: int, group: int) -> tuple[Index, Region]:
     """Find a matrix [rows, n] in tensor memory: an index into the cells, and its region."""
     first_lane, first_column = split_address(address)
     half_lanes = (rows, group) == (64, 1)

@@ -82,7 +82,7 @@ def unpack_chunks(chunks: Array, bits: int) -> Array:
     return np.packbits(elements, axis=2, bitorder="little").reshape(chunks.shape)
 
 
-@instruction("tcgen05.cp")
+@instruction("tcgen05.cp", batched=True)
 def copy(d: Decoder) -> Action:
     """Each CTA of a pair copies from its own shared memory, which is inferred."""
     group = take_cta_group(d)
@@ -108,7 +108,8 @@ def copy(d: Decoder) -> Action:
                     data = unpack_chunks(data, element_bits) << 6 - element_bits
                 memory = cta.state(TensorMemory)
                 memory.write(region, work.tensor)
-                memory.cells[:, region.columns] = data.reshape(rows, -1).view("u4")[source_rows]
+                cells = data.reshape(*data.shape[:-2], rows, -1).view("u4")[..., source_rows, :]
+                memory.poke((slice(None), region.columns), region.columns, cells)
 
         issue(warp, lane, group, site, int(chunks[0]), effect)
 

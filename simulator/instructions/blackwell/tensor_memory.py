@@ -1,7 +1,7 @@
 """One CTA's tensor memory: its cells, which columns are allocated, and who last touched them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from tiletwin.simulator.machine.warp import Warp
 # No instruction touches fewer neighbouring lanes, so the checks need be no finer.
 BAND_LANES = 16
 ALL_BANDS = slice(0, LANES // BAND_LANES)
+
+
+Index: TypeAlias = tuple[Array | slice, Array | slice]  # of lanes and columns
 
 
 class Region(NamedTuple):
@@ -44,12 +47,21 @@ class Block:
     where: SourceLine
 
 
+class Postponed(Protocol):
+    """Arithmetic that has been put off, and that will write these columns."""
+
+    columns: slice
+
+    def work_out(self) -> None: ...
+
+
 class TensorMemory:
     """Get it with `cta.state(TensorMemory)`. Fresh cells are garbage, which here is a NaN."""
 
     def __init__(self, cta: Cta) -> None:
         self.cta = cta
-        self.cells = np.full((LANES, COLUMNS), 0xFFFFFFFF, np.uint32)
+        self._cells = np.full((LANES, COLUMNS), 0xFFFFFFFF, np.uint32)
+        self.postponed: Postponed | None = None
         self.blocks: dict[int, Block] = {}  # by first column
         self.smallest_request = COLUMNS
         self.may_allocate = True
@@ -59,6 +71,24 @@ class TensorMemory:
         # An agent works in order, so only its latest read and its latest write of a cell matter.
         self._ticks: dict[tuple[int, bool], Array] = {}  # by (agent, whether it wrote)
         cta.exit_hooks.append(self._report_leaks)
+
+    def peek(self, index: Index, columns: slice) -> Array:
+        """The cells [..., lanes, columns] at an index that lies within `columns`."""
+        self.catch_up(columns)
+        return np.array(self._cells[..., index[0], index[1]], order="C")
+
+    def poke(self, index: Index, columns: slice, values: Array, ndim: int = 2) -> None:
+        """Set cells. `values` has `ndim` axes for each cluster of a batch."""
+        self.catch_up(columns)
+        if values.ndim > ndim and self._cells.ndim == 2:
+            self._cells = self._cells[None].repeat(len(values), axis=0)
+        self._cells[..., index[0], index[1]] = values
+
+    def catch_up(self, columns: slice = slice(0, COLUMNS)) -> None:
+        due = self.postponed
+        if due and columns.start < due.columns.stop and due.columns.start < columns.stop:
+            self.postponed = None
+            due.work_out()
 
     def first_fit(self, columns: int) -> int | None:
         """The lowest free run of columns that starts on a multiple of its size."""

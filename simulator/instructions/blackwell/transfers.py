@@ -31,6 +31,8 @@ from tiletwin.simulator.instructions.blackwell.tensor_memory import (
 )
 from tiletwin.simulator.instructions.decoder import Decoder, Pointer, instruction
 from tiletwin.simulator.instructions.loads import require_whole_warp
+from tiletwin.simulator.instructions.tensor_core import as_registers
+from tiletwin.simulator.machine.batch import stacked
 from tiletwin.simulator.machine.scheduler import AsyncOperation
 from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Operand
@@ -50,7 +52,7 @@ class _Transfer:
 
     def locate(self, warp: Warp, lanes: Lanes) -> tuple[tuple[Array, Array], list[Region]]:
         """Return an index into the cells, and the regions that it covers."""
-        addresses = self.address.addresses(warp, lanes)
+        addresses = warp.agree(self.address.addresses(warp, lanes))
         if np.count_nonzero(addresses != addresses[0]):
             raise Trap(
                 "divergence",
@@ -90,6 +92,10 @@ class _Transfer:
         return quarter + lane % QUARTER_LANES
 
 
+def _columns_of(regions: list[Region]) -> slice:
+    return slice(min(x.columns.start for x in regions), max(x.columns.stop for x in regions))
+
+
 def _decode(
     d: Decoder,
     site: Site,
@@ -122,7 +128,7 @@ def _decode(
     return _Transfer(site, d.pointer(address, "tensor"), lane, column, runs)
 
 
-@instruction("tcgen05.ld")
+@instruction("tcgen05.ld", batched=True)
 def load(d: Decoder) -> Action:
     """A use of the registers waits for them by itself, so they are filled at once.
 
@@ -141,10 +147,10 @@ def load(d: Decoder) -> Action:
         index, regions = transfer.locate(warp, lanes)
         for region in regions:
             memory.read(region, access)
-        cells: Array = memory.cells[index]
-        if cells.ndim == 3:
+        cells = memory.peek(index, _columns_of(regions))
+        if index[1].ndim == 3:
             cells = cells[..., 0] & 0xFFFF | cells[..., 1] << 16
-        for slot, values in zip(results, cells.T.copy(), strict=True):
+        for slot, values in zip(results, as_registers(cells), strict=True):
             warp.write(slot, values, lanes)
 
     return run
@@ -155,7 +161,7 @@ class _Stores:
         self.latest: AsyncOperation | None = None
 
 
-@instruction("tcgen05.st")
+@instruction("tcgen05.st", batched=True)
 def store(d: Decoder) -> Action:
     take_sync_aligned(d)
     address, *more, registers = d.operands(2, 3)
@@ -170,12 +176,12 @@ def store(d: Decoder) -> Action:
         index, regions = transfer.locate(warp, lanes)
         for region in regions:
             memory.write(region, access)
-        cells = np.stack([warp.registers[slot] for slot in sources], axis=1)
+        cells = stacked([warp.registers[slot] for slot in sources]).swapaxes(-1, -2)
         if index[1].ndim == 3:
-            cells = np.stack([cells & 0xFFFF, cells >> 16], axis=2)
+            cells = np.stack([cells & 0xFFFF, cells >> 16], axis=-1)
 
         def effect() -> None:
-            memory.cells[index] = cells
+            memory.poke(index, _columns_of(regions), cells, index[1].ndim)
 
         stores = warp.state(_Stores)
         stores.latest = warp.machine.issue(warp, site, "tensor memory", effect, stores.latest)
