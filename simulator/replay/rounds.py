@@ -96,6 +96,9 @@ class _Rounds:
         with np.errstate(all="ignore"):
             self._ledger.settle(batch)
 
+        if machine.failed and not machine.followers and not self._is_endless_alone(batch):
+            raise Clash  # little is lost, and the plain path says what the other clusters did
+
         steps, count = machine.steps - start, batch.followers
         if count:
             machine.findings.repeat(marks[0], count)
@@ -110,6 +113,12 @@ class _Rounds:
         if batch.rows > 1:
             emptied_at = start + steps if batch.emptied_at is None else batch.emptied_at
             self._learn(batch, (emptied_at - start) / max(steps, 1))
+
+    def _is_endless_alone(self, batch: Batch) -> bool:
+        """Whether the leader is in an endless loop, and not one that polls global memory."""
+        ends = [log[-2:] for log in batch.touches.values() if len(log) > 1 and not log[-1].writes]
+        polls = any(np.array_equal(one.offsets, other.offsets) for one, other in ends)
+        return not polls and any(f.kind == "endless-loop" for f in self._machine.findings.sorted())
 
     def _learn(self, batch: Batch, share: float) -> None:
         """Adapt to a round whose followers were carried for this `share` of its steps."""

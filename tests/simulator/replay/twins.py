@@ -18,6 +18,12 @@ def verdict(finished):
     )
 
 
+def assert_same_verdict(replayed, plain):
+    differing = verdict(replayed).items() ^ verdict(plain).items()
+    assert not differing, [(*key[:2], str(key[2]), count) for key, count in differing]
+    assert (replayed.wavefronts, replayed.output) == (plain.wavefronts, plain.output)
+
+
 def both_ways(kernel, *args, **options):
     """Return replay's run, whose results are in `args`."""
     copies = copy.deepcopy(args)
@@ -28,8 +34,7 @@ def both_ways(kernel, *args, **options):
     if any(f.kind not in ("race", "uninitialized") for f in plain.errors):  # it ended early
         assert verdict(replayed).keys() == verdict(plain).keys()
         return replayed
-    assert verdict(replayed) == verdict(plain)
-    assert (replayed.wavefronts, replayed.output) == (plain.wavefronts, plain.output)
+    assert_same_verdict(replayed, plain)
     if not plain.errors:
         for ours, theirs in zip(args, copies, strict=True):
             assert np.asarray(getattr(ours, "array", ours)).tobytes() == (
