@@ -64,6 +64,11 @@ INLINE void clear_unused_rows(const Output& output, const Groups& groups, int64_
   }
 }
 
+// The scales of the row of a and the row of b that made a sum, where whole rows have scales.
+struct RowScales {
+  float a, b;
+};
+
 // The output as one group sees it: m counts the rows of a, and the last row is the group's.
 struct Epilogue : Output {
   float alpha = 1.0f;
@@ -87,37 +92,37 @@ struct Epilogue : Output {
 
   INLINE bool contains(int m, int n) const { return m < rows && n < columns; }
 
+  // `half` says which of SwiGLU's two rows of b.
+  INLINE RowScales scales_at(int m, int n, int half = 0) const {
+    return {row_scales.value(min(m, rows - 1), 0), column_scales.value(half, min(n, columns - 1))};
+  }
+
   // The value of out[m, n]. Past an edge it is garbage, which nobody stores.
-  INLINE float finish(float sum, int m, int n, int half = 0) const {
+  INLINE float finish(float sum, RowScales by, int m, int n, int half = 0) const {
     m = min(m, rows - 1);
     n = min(n, columns - 1);
-    sum = scale_and_add(sum, m, n, half, bias.value(half, n));
+    sum = scale_and_add(sum, by, present<SCALES> ? scales.value(m, n) : scale, bias.value(half, n));
     if constexpr (RELU) sum = relu(sum);
     if constexpr (present<RESIDUAL>) sum = __fadd_rn(sum, residual.value(m, n));
     return sum;
   }
 
-  // The same for SwiGLU, from its two sums in the order that the weights have in memory.
-  INLINE float finish_gated(float first, float second, int m, int n) const {
-    return gated(finish(first, m, n, 0), finish(second, m, n, 1));
-  }
-
+  // SwiGLU, from its two finished sums in the order that the weights have in memory.
   static INLINE float gated(float first, float second) {
     return UP_FIRST ? gate_by<ACTIVATION>(second, first) : gate_by<ACTIVATION>(first, second);
   }
 
   // Every scale, and then the bias. As in torch and vLLM, b's scale comes before a's, which makes
   // one multiply-add with a bias that follows it at once.
-  INLINE float scale_and_add(float sum, int m, int n, int half, float addend) const {
+  INLINE float scale_and_add(float sum, RowScales by, float factor, float addend) const {
     if constexpr (HAS_TENSOR_SCALE) sum = __fmul_rn(sum, alpha);
-    float last = row_scales.value(m, 0);
-    if constexpr (SCALES_MERGE) last = __fmul_rn(last, column_scales.value(0, 0));
-    else if constexpr (present<COLUMN_SCALE>) sum = __fmul_rn(sum, column_scales.value(half, n));
+    if constexpr (SCALES_MERGE) by.a = __fmul_rn(by.a, by.b);
+    else if constexpr (present<COLUMN_SCALE>) sum = __fmul_rn(sum, by.b);
     if constexpr (present<ROW_SCALE>) {
-      if constexpr (present<BIAS> && !HAS_SCALE) return __fmaf_rn(sum, last, addend);
-      sum = __fmul_rn(sum, last);
+      if constexpr (present<BIAS> && !HAS_SCALE) return __fmaf_rn(sum, by.a, addend);
+      sum = __fmul_rn(sum, by.a);
     }
-    if constexpr (HAS_SCALE) sum = __fmul_rn(sum, present<SCALES> ? scales.value(m, n) : scale);
+    if constexpr (HAS_SCALE) sum = __fmul_rn(sum, factor);
     return present<BIAS> ? __fadd_rn(sum, addend) : sum;
   }
 };

@@ -44,6 +44,20 @@ INLINE T& shared_at(uint32_t address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
+constexpr bool HAS_STMATRIX = __CUDA_ARCH__ >= 900;
+
+// Stores four 8 x 8 matrices of 16-bit elements. Lane 8i + r says where row r of matrix i goes.
+template <bool TRANSPOSED>
+INLINE void stmatrix(uint32_t row_address, const uint32_t (&x)[4]) {
+  if constexpr (TRANSPOSED) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :: "r"(row_address), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]) : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :: "r"(row_address), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]) : "memory");
+  }
+}
+
 // Copies BYTES (4, 8 or 16) without waiting. Only the first `valid` are read; the rest become zero.
 template <int BYTES>
 INLINE void cp_async(uint32_t destination, const void* source, int valid) {

@@ -18,6 +18,39 @@ struct Position {
   int m, n;
 };
 
+// The scales of a strip's rows and columns, if whole rows of the operands have them. The lanes share
+// the columns' between them. That takes so few registers that a kernel can read them early.
+template <int COLUMNS>
+struct StripScales {
+  float of_rows[2], of_columns[cdiv(COLUMNS, WARP_THREADS)];
+
+  StripScales() = default;
+
+  INLINE StripScales(const Epilogue& epilogue, int row, int column) {
+    const auto read = [&](uint32_t index, bool of_b) {
+      const int n = GATED ? index / (2 * GATE_ROWS) * GATE_ROWS + index % GATE_ROWS : index;
+      const RowScales both = epilogue.scales_at(index, n, GATED ? index / GATE_ROWS % 2 : 0);
+      return of_b ? both.b : both.a;
+    };
+#pragma unroll
+    for (int h = 0; h < 2; ++h) of_rows[h] = read(row + lane_index() / 4 + 8 * h, SWAPPED);
+#pragma unroll
+    for (int i = 0; i < cdiv(COLUMNS, WARP_THREADS); ++i) {
+      of_columns[i] = read(column + i * WARP_THREADS + lane_index(), !SWAPPED);
+    }
+  }
+
+  // Those of sums[i]. The whole warp calls this.
+  INLINE RowScales of(int i) const {
+    float across = 0;
+    if constexpr (SWAPPED ? present<ROW_SCALE> : present<COLUMN_SCALE>) {
+      across = __shfl_sync(~0u, of_columns[i / 16], i / 4 % 4 * 8 + lane_index() % 4 * 2 + i % 2);
+    }
+    const float down = of_rows[i / 2 % 2];
+    return SWAPPED ? RowScales{across, down} : RowScales{down, across};
+  }
+};
+
 template <int COLUMNS, class Sum = float>
 struct Strip {
   static constexpr int HALVES = GATED && SWAPPED ? 1 : 2;
@@ -28,6 +61,7 @@ struct Strip {
   const Sum (&sums)[COLUMNS / 2];
   const Epilogue& epilogue;
   int row, column;  // of the first accumulator, as rows of the two operands
+  StripScales<COLUMNS> scales = {epilogue, row, column};
 
   // Where the outputs of a block begin.
   INLINE Position corner(int block) const {
@@ -46,11 +80,18 @@ struct Strip {
   }
 
   INLINE float value(int block, int h, int e) const {
-    const auto [m, n] = position(block, h, e);
-    if constexpr (!GATED) return epilogue.finish(to_float(sums[4 * block + 2 * h + e]), m, n);
+    const Position at = position(block, h, e);
+    const auto finished = [&](int i, int half) {
+      return epilogue.finish(to_float(sums[i]), scales.of(i), at.m, at.n, half);
+    };
+    if constexpr (!GATED) return finished(4 * block + 2 * h + e, 0);
     const int first = SWAPPED ? 4 * block + e : 8 * block + 2 * h + e;
-    const int second = first + (SWAPPED ? 2 : 4);
-    return epilogue.finish_gated(to_float(sums[first]), to_float(sums[second]), m, n);
+    return Epilogue::gated(finished(first, 0), finished(first + (SWAPPED ? 2 : 4), 1));
+  }
+
+  INLINE auto pair(int block, int h) const {
+    const float x = value(block, h, 0), y = value(block, h, 1);
+    return round_pair_to<OUT>(x, y);
   }
 
   // The register route: each thread stores its own outputs, to any strides.
@@ -81,26 +122,66 @@ struct Strip {
   // The staged route: write one chunk as a swizzled box, whose rows can then leave whole.
   // Returns the corner of the box in the output.
   INLINE Position stage(int chunk, uint32_t box) const {
-    // A swizzle is an XOR of address bits, so the lane's part and the block's part can be swizzled
-    // apart. The block's part is then a constant.
-    const uint32_t mine = box_offset(offset(0, 0).m, offset(0, 0).n);
+    constexpr bool IN_MATRICES = HAS_STMATRIX && sizeof(OUT) == 2 && HALVES == 2;
+    const int first = chunk * CHUNK_BLOCKS;
+    if constexpr (IN_MATRICES && CHUNK_BLOCKS % 2 == 0) stage_matrices(first, box);
+    else if constexpr (SWAPPED) stage_singles(first, box);
+    else stage_pairs(first, box);
+    return corner(first);
+  }
+
+  // A swizzle is an XOR of address bits, so in all three ways the lane's part and the block's part
+  // can be swizzled apart. The block's part is then a constant.
+
+  // One stmatrix stores two blocks, as four 8 x 8 matrices, and can transpose them on the way.
+  INLINE void stage_matrices(int first, uint32_t box) const {
+    const int r = lane_index() % 8, h = lane_index() / 8 % 2, second = lane_index() / 16;
+    const uint32_t mine =
+        SWAPPED ? box_offset(8 * second + r, 8 * h) : box_offset(8 * h + r, 8 * second);
+#pragma unroll
+    for (int j = 0; j < CHUNK_BLOCKS; j += 2) {
+      uint32_t pairs[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) pairs[i] = pair(first + j + i / 2, i % 2);
+      const uint32_t place = SWAPPED ? mine + box_offset(8 * j, 0) : mine ^ box_offset(0, 8 * j);
+      stmatrix<SWAPPED>(box + place, pairs);
+    }
+  }
+
+  // Half a warp stores four rows of a float32 block at once, and the swizzle puts those in the same
+  // banks two by two. So one row of each two takes its blocks in another order.
+  INLINE void stage_pairs(int first, uint32_t box) const {
+    constexpr int OTHER = sizeof(OUT) == 4 ? CHUNK_BLOCKS / 2 : 0;
+    const bool differs = OTHER > 0 && lane_index() / 4 & (OTHER == 1 ? 2 : 1);
+    const uint32_t mine = box_offset(offset(0, 0).m, offset(0, 0).n + differs * 8 * OTHER);
+#pragma unroll
+    for (int h = 0; h < HALVES; ++h) {
+      decltype(pair(0, 0)) pairs[CHUNK_BLOCKS];
+#pragma unroll
+      for (int j = 0; j < CHUNK_BLOCKS; ++j) pairs[j] = pair(first + j, h);
+#pragma unroll
+      for (int j = 0; j < CHUNK_BLOCKS; ++j) {
+        const uint32_t place = (mine ^ box_offset(0, 8 * j)) + box_offset(8 * h, 0);
+        const auto usual = pairs[j], other = pairs[j ^ OTHER];
+        shared_at<decltype(pair(0, 0))>(box + place) = differs ? other : usual;
+      }
+    }
+  }
+
+  // Swapped, a thread's two outputs lie in two rows. Every thread's first row is even, and float32
+  // rows that are all even share banks. So half the threads store their odd row first.
+  INLINE void stage_singles(int first, uint32_t box) const {
+    const bool differs = sizeof(OUT) == 4 && lane_index() & (GATED ? 2 : 1);
+    const uint32_t mine = box_offset(offset(0, differs).m, offset(0, 0).n);
 #pragma unroll
     for (int j = 0; j < CHUNK_BLOCKS; ++j) {
 #pragma unroll
       for (int h = 0; h < HALVES; ++h) {
-        const int block = chunk * CHUNK_BLOCKS + j;
-        const float x = value(block, h, 0), y = value(block, h, 1);
-        if constexpr (SWAPPED) {
-          shared_at<OUT>(box + (mine ^ box_offset(8 * j, 8 * h))) = round_to<OUT>(x);
-          shared_at<OUT>(box + (mine ^ box_offset(8 * j + 1, 8 * h))) = round_to<OUT>(y);
-        } else {
-          auto pair = round_pair_to<OUT>(x, y);
-          const uint32_t place = (mine ^ box_offset(0, 8 * j)) + box_offset(8 * h, 0);
-          shared_at<decltype(pair)>(box + place) = pair;
-        }
+        const float x = value(first + j, h, 0), y = value(first + j, h, 1);
+        shared_at<OUT>(box + (mine ^ box_offset(8 * j, 8 * h))) = round_to<OUT>(differs ? y : x);
+        shared_at<OUT>(box + (mine ^ box_offset(8 * j + 1, 8 * h))) = round_to<OUT>(differs ? x : y);
       }
     }
-    return corner(chunk * CHUNK_BLOCKS);
   }
 
   // Sends a staged box on without TMA. Each lane stores 16 bytes of a row at a time.

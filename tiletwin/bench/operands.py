@@ -38,5 +38,7 @@ def has_reference_bits(
 def _first_rows(x: Operand) -> Operand:
     if not isinstance(x, Quantized):
         return x[:CHECKED_ROWS]
+    if x.block_format.block_rows == 1:
+        return x[:CHECKED_ROWS]
     data, scales = x.data[:CHECKED_ROWS], x.scales[: CHECKED_ROWS // x.block_format.block_rows]
     return replace(x, data=data, scales=scales, shape=(len(data), x.shape[1]))

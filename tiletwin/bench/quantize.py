@@ -33,8 +33,8 @@ def measure_quantize(shape: tuple[int, int] = SHAPE) -> Iterator[QuantizeSpeed]:
         for recipe in format.recipes:
             call = partial(quantize, x, name, recipe)
             _check(q := call(), x, recipe)
-            # NVFP4 reads its input twice: no block can be scaled before the maximum is known.
-            passes = 2 if format.has_tensor_scale else 1
+            # With a tensor scale the input is read twice: nothing is scaled before it is known.
+            passes = 2 if format.has_tensor_scale or format.per_tensor else 1
             moved = passes * x.nbytes + q.data.nbytes + q.scales.nbytes
             seconds = time_on_gpu({"ours": call, "copy": copy})
             speed, copy_speed = moved / seconds["ours"], 2 * x.nbytes / seconds["copy"]

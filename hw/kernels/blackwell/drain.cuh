@@ -79,7 +79,7 @@ struct Drain {
       // Nobody stores what lies past an edge. The branch also keeps the compiler from fetching
       // every bias and residual of the step at once, for which there are too few registers.
       if (i % 16 == 0 && !epilogue.contains(m, n)) break;
-      sums[i] = epilogue.finish(sums[i], m, n);
+      sums[i] = epilogue.finish(sums[i], epilogue.scales_at(m, n), m, n);
     }
   }
 
@@ -94,10 +94,10 @@ struct Drain {
 #pragma unroll
     for (int i = 0; i < SUMS; ++i) {
       const Position at = position_of(row, first_column + i);
-      const int m = min(corner.m + at.m, epilogue.rows - 1);
-      const int n = min(corner.n + at.n, epilogue.columns - 1), half = (SWAPPED ? row : i) % 2;
+      const int half = (SWAPPED ? row : i) % 2;
+      const RowScales by = epilogue.scales_at(corner.m + at.m, corner.n + at.n, half);
       const float addend = Matrix<BIAS>{biases.values, 0, 1}.value(0, i % COUNT);
-      sums[i] = epilogue.scale_and_add(sums[i], m, n, half, addend);
+      sums[i] = epilogue.scale_and_add(sums[i], by, 1, addend);
     }
 #pragma unroll
     for (int i = 0; i < SUMS / 2; ++i) {
@@ -143,16 +143,53 @@ struct Drain {
   static constexpr int BOXES_PER_FOLD = SWAPPED ? BM / SUMS_PER_RESULT / BOX_COLUMNS : 1;
   static_assert(!STAGED || FOLDS * BOXES_PER_FOLD * BOX_BYTES == OUTPUT_TILE_BYTES);
 
+  INLINE uint32_t staged_at(uint32_t tile, uint32_t m, uint32_t n) const {
+    const uint32_t box = fold * BOXES_PER_FOLD + n / BOX_COLUMNS;
+    const uint32_t offset = box * BOX_BYTES + (m * BOX_COLUMNS + n % BOX_COLUMNS) * sizeof(OUT);
+    return tile + swizzle<BOX_SWIZZLE>(offset);
+  }
+
   INLINE void stage(uint32_t tile) const {
+    if constexpr (SWAPPED) {
 #pragma unroll
-    for (int i = 0; i < RESULTS; i += SWAPPED ? 1 : VECTOR) {
-      const uint32_t m = place(i).m, n = place(i).n;
-      const uint32_t box = fold * BOXES_PER_FOLD + n / BOX_COLUMNS;
-      const uint32_t offset = box * BOX_BYTES + (m * BOX_COLUMNS + n % BOX_COLUMNS) * sizeof(OUT);
-      const uint32_t address = tile + swizzle<BOX_SWIZZLE>(offset);
-      if constexpr (SWAPPED) shared_at<OUT>(address) = round_to<OUT>(sums[i]);
-      else shared_at<Vector>(address) = vector(i);
+      for (int i = 0; i < RESULTS; ++i) {
+        shared_at<OUT>(staged_at(tile, place(i).m, place(i).n)) = round_to<OUT>(sums[i]);
+      }
+    } else {
+      stage_vectors(tile);
     }
+  }
+
+  // Neighbouring threads hold neighbouring rows. With no swizzle, rows that are 128 bytes apart
+  // share their banks, so each stores its vectors in an order of its own: the i-th is i ^ order.
+  INLINE void stage_vectors(uint32_t tile) const {
+    constexpr int MINE = RESULTS / VECTOR, IN_A_ROW = BOX_SWIZZLE ? 1 : BOX_COLUMNS / VECTOR;
+    const int order = row * BOX_COLUMNS * sizeof(OUT) / 128 % IN_A_ROW;
+    Vector vectors[MINE];
+#pragma unroll
+    for (int i = 0; i < MINE; ++i) {
+      vectors[i] = vector(i * VECTOR);
+      if constexpr (HALF_LANES && IN_A_ROW > 1) {  // a row's two threads may trade their halves
+#pragma unroll
+        for (auto& pair : vectors[i].values) pair = trade(pair, order & MINE ? 16 : 0);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < MINE; ++i) {
+      Vector chosen = vectors[i];
+#pragma unroll
+      for (int other = 1; other < MINE; ++other) {
+        if (order % MINE == other) chosen = vectors[i ^ other];
+      }
+      const int n = (place(0).n + i * VECTOR) ^ order * VECTOR;
+      shared_at<Vector>(staged_at(tile, row, n)) = chosen;
+    }
+  }
+
+  template <class Pair>
+  static INLINE Pair trade(Pair pair, int distance) {
+    if constexpr (is_same<Pair, float2>) return {trade(pair.x, distance), trade(pair.y, distance)};
+    else return __shfl_xor_sync(~0u, pair, distance);
   }
 
   static INLINE void send_boxes(const TensorMap& map, uint32_t staged, Tile tile, int step) {

@@ -96,13 +96,17 @@ INLINE void consume(StageRing ring, const Work& work, const TensorMap& out_map,
       continue;
     }
     const Epilogue epilogue(output, tile.group);
+    const int row = tile.row + consumer.row + warp % WARPGROUP_WARPS * STRIP_ROWS;
+    StripScales<BN> scales[ROW_BLOCKS];  // read now, so that the main loop hides the wait
+#pragma unroll
+    for (int i = 0; i < ROW_BLOCKS; ++i) scales[i] = {epilogue, row + i * WGMMA_M, tile.column};
     Sums sums[ROW_BLOCKS] = {};
     multiply(sums, consumer, tile);
 
 #pragma unroll
     for (int block = 0; block < ROW_BLOCKS; ++block) {
-      const int row = consumer.row + block * WGMMA_M + warp % WARPGROUP_WARPS * STRIP_ROWS;
-      const Strip<BN, Sum> strip{sums[block], epilogue, tile.row + row, tile.column};
+      const int top = row + block * WGMMA_M;
+      const Strip<BN, Sum> strip{sums[block], epilogue, top, tile.column, scales[block]};
       if constexpr (STAGED) {
         store_staged(strip, out_map, tile.group, slots, boxes);
       } else {

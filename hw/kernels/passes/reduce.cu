@@ -38,9 +38,10 @@ extern "C" __global__ void reduce_partitions(const Partials partials, const Outp
   const Epilogue epilogue(output, group);
   const int m = row - group.out_shift;
   const int64_t offset = row * partials.row_stride + n * partials.column_stride;
-  const float sum = partials.total(offset);
-  const float value = GATED
-      ? epilogue.finish_gated(sum, partials.total(offset + partials.gate_stride), m, n)
-      : epilogue.finish(sum, m, n);
+  const auto finished = [&](int half) {
+    const float sum = partials.total(offset + half * partials.gate_stride);
+    return epilogue.finish(sum, epilogue.scales_at(m, n, half), m, n, half);
+  };
+  const float value = GATED ? Epilogue::gated(finished(0), finished(1)) : finished(0);
   epilogue.out.at(m, n) = round_to<OUT>(value);
 }
