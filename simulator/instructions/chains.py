@@ -92,5 +92,5 @@ def _row(x: Factors, row: int) -> Factors:
 
 
 def _gathered(x: Factors, rows: list[int]) -> Factors:
-    elements, scales, _ = zip(*(_row(x, row) for row in rows), strict=True)
+    elements, scales, *_ = zip(*(_row(x, row) for row in rows), strict=True)
     return Factors(np.vstack(elements), None if x.scales is None else np.vstack(scales), x.block)
