@@ -82,6 +82,7 @@ class Batch:
         self.followers = self.rows - 1  # those that are still here
         self.staying = np.ones(self.rows, bool)
         self.left_at = np.zeros(self.rows, np.int64)  # those that left together have one number
+        self.extra_steps = np.zeros(self.rows, np.int64)  # over the leader's, in detours
         self.touches: dict[Allocation, list[Touch]] = {}
         self.reductions: dict[Allocation, list[Reduction]] = {}
         self.unlogged: set[Allocation] = set()  # those whose reads were dropped

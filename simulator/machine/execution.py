@@ -7,7 +7,7 @@ from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.kernel import Step
 from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
 from tiletwin.simulator.core.paths import Path
-from tiletwin.simulator.machine.batch import leading
+from tiletwin.simulator.machine.detours import is_unheard, take_detour
 from tiletwin.simulator.machine.trace import Executed
 from tiletwin.simulator.machine.warp import Warp
 
@@ -57,7 +57,10 @@ def _run_block(warp: Warp, path: Path) -> int:
         if step.guard is not None:
             guard = registers[step.guard]
             if guard.ndim > 1:
-                guard = _agreed_guard(warp, guard, on_path)
+                if _parts_batch(warp, guard, on_path) and is_unheard(warp, step):
+                    return pc - start + take_detour(warp, path)
+                warp.agree(on_path.pick(guard))
+                guard = guard[0]
             true = lanes_where(guard).bits
             lanes = lanes_of(on_path.bits & (~true if step.guard_is_negated else true))
             if not lanes.bits:
@@ -92,9 +95,10 @@ def _run_block(warp: Warp, path: Path) -> int:
     return end - start
 
 
-def _agreed_guard(warp: Warp, guard: Array, lanes: Lanes) -> Array:
-    warp.agree(lanes.pick(guard))
-    return leading(guard)
+def _parts_batch(warp: Warp, guard: Array, lanes: Lanes) -> bool:
+    batch = warp.machine.batch
+    assert batch is not None
+    return bool(batch.followers and ((guard != guard[0]) & lanes.mask)[batch.staying].any())
 
 
 def _record(trace: list[Executed], warp: Warp, step: Step, lanes: Lanes) -> None:

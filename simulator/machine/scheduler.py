@@ -105,7 +105,7 @@ class Machine(MachineView):
         self.paused: Warp | None = None  # the warp that has reached a breakpoint
         self.resumed = Signal()
         self.failed = False
-        self._max_steps = max_steps
+        self.max_steps = max_steps
         self.tally = tally  # of clusters
         self._started = 0
         self._changes_when_stuck = 0
@@ -232,7 +232,7 @@ class Machine(MachineView):
             warp.cta.next_loop_check = 2 * warp.cta.steps
             if endless := find_endless_loop(warp.cta):
                 self.fail(*endless)
-        limit = self._max_steps
+        limit = self.max_steps
         fix = "Check the loop's exit condition. If the work is real, raise max_steps."
         if limit is not None and warp.idle_steps > limit // 4:
             problem = f"{warp} has run {warp.idle_steps} instructions with no store or barrier"

@@ -93,6 +93,8 @@ class _Rounds:
         machine.run()
         if machine.failed:
             batch.dismiss()
+        elif machine.max_steps is not None:  # a follower that may be over the limit must find out
+            batch.peel(batch.extra_steps > max(machine.max_steps // 4 - machine.steps + start, 0))
         with np.errstate(all="ignore"):
             self._ledger.settle(batch)
 
@@ -104,7 +106,7 @@ class _Rounds:
             machine.findings.repeat(marks[0], count)
             banks.repeat(marks[1], count)
             machine.timeline.repeat(marks[2], firsts[batch.staying][1:] - firsts[0])
-            machine.steps += steps * count
+            machine.steps += steps * count + int(batch.extra_steps[batch.staying].sum())
             machine.followers += count
             machine.tally.add(count)
         if count < batch.rows - 1:

@@ -8,6 +8,7 @@ from tests.simulator.replay.twins import both_ways, kinds
 # `odd` is 1 in the sixth CTA alone. It comes from memory, so no branch gives it away.
 PROLOGUE = "int i = blockIdx.x * 64 + tid, odd = flags[blockIdx.x]; __shared__ int s[64];"
 RACE, STRAY = ("error", "race"), ("error", "out-of-bounds")
+ENDLESS = ("error", "endless-loop")
 FAULTS = {
     "writes a neighbour's": ("y[i - odd * 64] = i;", RACE),
     "reads a neighbour's": ("y[i] = y[i + odd * 64] + 1;", RACE),
@@ -26,12 +27,17 @@ FAULTS = {
     "strays in shared memory": ("s[tid + odd] = 1; __syncthreads(); y[i] = s[1];", STRAY),
     "is misaligned": ("*(int*)((char*)(y + i) + odd) = 1;", ("error", "misaligned")),
     "asserts": ("y[i] = 1; if (odd) __trap();", ("error", "trap")),
+    "never ends": (
+        "int n = 9 + tid; while (n > 5) n = n * odd + tid % 3 * !odd; y[i] = n;",
+        ENDLESS,
+    ),
     "hangs": ('PTX("bar.sync 1, %0;" :: "r"(64 + 32 * odd));', ("error", "deadlock")),
 }
 
 
 @pytest.mark.parametrize(("body", "finding"), FAULTS.values(), ids=FAULTS)
-def test_a_fault_in_one_follower_is_found(body, finding):
+def test_a_fault_in_one_follower_is_found(body, finding, monkeypatch):
+    monkeypatch.setattr("tiletwin.simulator.machine.detours._LONGEST", 200)
     kernel = f"k(const int* flags, int* y) {{ {PROLOGUE} {body} }}"
     flags = np.zeros(8, np.int32)
     sound = both_ways(kernel, flags, np.zeros(1024, np.int32), grid=8, block=64)

@@ -35,6 +35,9 @@ BODIES = {
     "extremes": "atomicMin((int*)y, int(99 * x[i])); atomicInc((unsigned*)y + 1, 50);",
     "whole float sums": "atomicAdd(y + tid % 2, rintf(9 * x[i]));",
     "flushed float sums": "atomicAdd(y + tid % 2, 1e-40f * fabsf(x[i]));",
+    "branches on data": "y[i] = x[i] > 0 ? sqrtf(x[i]) * x[i] : floorf(9 * x[i]) / 7;",
+    "loops on data": "unsigned n = __float_as_uint(x[i]) % 99 + 1, c = 0;"
+    "while (n > 1) n = n % 2 ? 3 * n + 1 : n / 2, ++c; y[i] = c;",
     "one value from all": "y[blockIdx.x] = x[blockIdx.x];",
 }
 
@@ -61,6 +64,12 @@ def test_counts_cover_the_followers():
     replayed, plain = (run(kernel, normal(512), grid=8, block=64, replay=x) for x in (True, False))
     assert (replayed.followers, replayed.steps) == (7, plain.steps)
     assert {event.cta for event in replayed.events} == {(x, 0, 0) for x in range(8)}
+
+
+def test_steps_count_each_followers_own_turns_of_a_loop():
+    kernel = f"k(int* x) {{ {INDEX} int c = 0; for (int n = i; n > 0; n /= 3) c += n; x[i] = c; }}"
+    replayed, plain = (run(kernel, np.zeros(256, "i4"), grid=8, replay=x) for x in (True, False))
+    assert (replayed.followers, replayed.steps) == (7, plain.steps)
 
 
 def test_a_long_launch_goes_in_batches_and_reports_its_progress():

@@ -1,7 +1,6 @@
 """Run a launch under replay and on the plain path, which must give the same in every respect."""
 
 import copy
-from collections import Counter
 
 import numpy as np
 
@@ -9,13 +8,15 @@ from tests.simulator.kernels import run
 
 
 def verdict(finished):
-    """A race's count depends on the order of the warps, which is not the same on the two paths."""
-    return Counter(
-        {
-            (f.kind, f.severity, f.where, frozenset(f.parties)): 1 if f.kind == "race" else f.count
-            for f in finished.findings
-        }
-    )
+    """Leave out what depends on the order of the warps, which is not the same on the two paths.
+
+    That is the count of a race, and whether a late arrival finds its mbarrier invalidated.
+    """
+    return {
+        (f.kind, f.severity, f.where, frozenset(f.parties)): 1 if f.kind == "race" else f.count
+        for f in finished.findings
+        if "after its invalidation" not in f.message
+    }
 
 
 def assert_same_verdict(replayed, plain):
