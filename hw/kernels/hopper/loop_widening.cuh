@@ -39,10 +39,6 @@ INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& t
   if (tile.steps == 0) return;
   StageRing& ring = consumer.ring;
   StageRing previous = ring;
-  const auto release_previous = [&] {
-    __syncwarp();  // the release speaks for every lane's loads
-    previous.release();
-  };
   Fragment fragments[2][PASS_STEPS];  // one set is being widened while wgmma reads the other
   for (int step = 0; step < tile.steps; ++step, ring.advance()) {
     consumer.batch.advance(tile, step);
@@ -64,11 +60,12 @@ INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& t
       }
       wgmma_commit();
       wgmma_wait<1>();  // the pass before has ended, and has freed the other set
-      if (pass == 0 && step > 0) release_previous();
+      if (pass == 0 && step > 0) previous.release();
     }
+    __syncwarp();  // the release will speak for every lane's loads
     previous = ring;
   }
   wgmma_wait<0>();
   pin(sums);
-  release_previous();
+  previous.release();
 }
