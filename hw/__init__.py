@@ -6,13 +6,20 @@ from tiletwin.hw.calls.gpu_quantize import quantize
 from tiletwin.hw.calls.launch import launch
 from tiletwin.hw.calls.unconfirmed import UnconfirmedKernelWarning
 from tiletwin.hw.compiler import compile_ptx
-from tiletwin.hw.errors import CompileError, DeviceError, OutOfMemoryError, UnavailableError
+from tiletwin.hw.errors import (
+    CompileError,
+    CompilerWarning,
+    DeviceError,
+    OutOfMemoryError,
+    UnavailableError,
+)
 from tiletwin.hw.program.launches import TensorMap
 from tiletwin.hw.program.source import Source, read_source
 from tiletwin.hw.runtime.driver import current_gpu
 
 __all__ = [
     "CompileError",
+    "CompilerWarning",
     "DeviceError",
     "OutOfMemoryError",
     "Source",

@@ -4,7 +4,7 @@ from tiletwin.reference.base.errors import TiletwinError
 
 
 class CompileError(TiletwinError, ValueError):
-    """NVRTC rejected the source. The message holds its diagnostics, with their lines."""
+    """The compiler rejected the source. The message holds its diagnostics, with their lines."""
 
 
 class UnavailableError(TiletwinError, RuntimeError):
@@ -17,3 +17,7 @@ class DeviceError(TiletwinError, RuntimeError):
 
 class OutOfMemoryError(DeviceError, MemoryError):
     """The GPU has too little free memory."""
+
+
+class CompilerWarning(UserWarning):
+    """The compiler doubts a line of a kernel, such as one that reads an unset variable."""

@@ -9,7 +9,12 @@ from tiletwin.reference.arithmetic import (
     mma,
 )
 from tiletwin.reference.arithmetic.epilogue import Epilogue
-from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError, TiletwinError
+from tiletwin.reference.base.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    TiletwinError,
+    TooLargeError,
+)
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.reference.calls.closed_form import grouped_matmul, grouped_swiglu, matmul, swiglu
 from tiletwin.reference.cpu import (
@@ -71,6 +76,7 @@ __all__ = [
     "TileStep",
     "TiledMatmul",
     "TiletwinError",
+    "TooLargeError",
     "VnniKernel",
     "WgmmaPlan",
     "explain_block",

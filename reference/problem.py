@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiletwin.reference.base.arrays import AnyArray
+from tiletwin.reference.base.arrays import AnyArray, check_size
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
     INT8,
@@ -144,6 +144,7 @@ def describe(
         stored = "[N, K]" if transpose_b else "[K, N]"
         raise InvalidValueError(f"{shapes}, read as {stored}, so they disagree on K. {fix}.")
     batch_shape, grouping = _groups(a_shape, b_shape, ends, names, shapes)
+    check_size((*batch_shape, n), "the product")
     if a_format == "fp8_128x128" and ends is not None:
         raise InvalidValueError(
             f"{a_name} is fp8_128x128, but a group may end inside a block of 128 rows. "

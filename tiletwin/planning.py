@@ -73,7 +73,7 @@ def describe(
         rows = [(launch.entry, f"grid {launch.grid}") for launch in program.launches]
         rows.append(("scratch", f"{sum(program.scratch_bytes.values())} bytes"))
         yield from _section("All the kernels of the call, in order", rows)
-    if gpu.capability == 100:
+    if gpu.family_capability == 100:
         yield ""
         yield "These kernels are compiled and simulated, but have not run on a Blackwell."
 

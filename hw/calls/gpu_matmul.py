@@ -11,7 +11,7 @@ from tiletwin.hw.runtime.gpu_arrays import ordinal_of
 from tiletwin.hw.runtime.out import assign, can_write_directly, in_stream_order
 from tiletwin.hw.runtime.programs import run
 from tiletwin.reference.arithmetic.epilogue import Epilogue
-from tiletwin.reference.base.arrays import AnyArray, dtype_of, like
+from tiletwin.reference.base.arrays import AnyArray, dtype_of, like, takes_arrays
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 from tiletwin.reference.grouping import Ends, read_ends
@@ -20,6 +20,7 @@ from tiletwin.reference.problem import Operand
 from tiletwin.reference.scaling.quantized import Quantized
 
 
+@takes_arrays
 def matmul(
     a: Operand,
     b: Operand,
@@ -57,6 +58,7 @@ def matmul(
     return _product(describe, options, a, b, None, epilogue, out, stream)
 
 
+@takes_arrays
 def swiglu(
     x: Operand,
     w: Operand,
@@ -95,6 +97,7 @@ def swiglu(
     return _product(describe, options, x, w, None, epilogue, out, stream)
 
 
+@takes_arrays
 def grouped_matmul(
     a: Operand,
     b: Operand,
@@ -134,6 +137,7 @@ def grouped_matmul(
     return _product(describe, options, a, b, ends, epilogue, out, stream)
 
 
+@takes_arrays
 def grouped_swiglu(
     x: Operand,
     w: Operand,

@@ -8,7 +8,7 @@ from tiletwin.hw.lowering.quantize import lower_quantize
 from tiletwin.hw.program.launches import Lower
 from tiletwin.hw.runtime.gpu_arrays import ordinal_of
 from tiletwin.hw.runtime.programs import run
-from tiletwin.reference.base.arrays import AnyArray
+from tiletwin.reference.base.arrays import AnyArray, takes_arrays
 from tiletwin.reference.scaling.checks import read_tensor_scale
 from tiletwin.reference.scaling.quantized import Quantized
 from tiletwin.reference.scaling.request import QuantizeRequest
@@ -17,6 +17,7 @@ from tiletwin.reference.scaling.request import QuantizeRequest
 Runner = Callable[[QuantizeRequest, dict[str, AnyArray | float], Lower], dict[str, AnyArray]]
 
 
+@takes_arrays
 def quantize(
     x: AnyArray,
     format: str,

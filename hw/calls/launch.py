@@ -1,7 +1,6 @@
 """`launch`: run anyone's kernel on the GPU."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from tiletwin.hw.program.geometry import Dims, check_geometry
 from tiletwin.hw.program.launches import Argument, Launch, TensorMap, View
-from tiletwin.hw.program.source import Source, read_source
+from tiletwin.hw.program.source import PathName, Source, read_source
 from tiletwin.hw.runtime.bound_launch import Launcher
 from tiletwin.hw.runtime.driver import Allocation, Device, current_device, device
 from tiletwin.hw.runtime.gpu_arrays import (
@@ -20,13 +19,15 @@ from tiletwin.hw.runtime.gpu_arrays import (
     resident_view,
     stream_handle,
 )
-from tiletwin.reference.base.arrays import AnyArray, to_numpy
+from tiletwin.reference.base.arguments import as_flag
+from tiletwin.reference.base.arrays import AnyArray, adopt_in_place, to_numpy
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
+from tiletwin.reference.base.interchange import GpuArray
 
 
 def launch(
-    kernel: str | os.PathLike[str] | Source,
+    kernel: PathName | Source,
     entry: str,
     *,
     grid: Dims,
@@ -34,15 +35,20 @@ def launch(
     args: Sequence[Any],
     shared_bytes: int = 0,
     cluster: Dims | None = None,
+    include_dirs: PathName | Iterable[PathName] = (),
+    overlaps_previous: bool = False,
     stream: Any = None,
 ) -> None:
     """Run CUDA C++ or PTX, given as text or a path, with the arguments of `simulator.launch`.
 
     An argument is an array, a numpy scalar, None, a `TensorMap`, or a tuple of these for a struct.
     Host arrays are copied in, and copied back once the kernel has finished. With only torch and
-    CuPy arrays on the GPU, the call returns as soon as the kernel is queued.
+    CuPy arrays on the GPU, the call returns as soon as the kernel is queued. A kernel that uses
+    the grid's barrier is launched cooperatively.
     """
-    source, arrays = read_source(kernel), _Arrays()
+    source, arrays = read_source(kernel, include_dirs=include_dirs), _Arrays()
+    if not isinstance(args, list | tuple):
+        raise InvalidTypeError(f"args is a {type(args).__name__}, but must be a list or tuple.")
     arguments = tuple(arrays.describe(arg, f"args[{index}]") for index, arg in enumerate(args))
     owner = arrays.device()
     geometry = check_geometry(
@@ -53,13 +59,16 @@ def launch(
         handle = arrays.library.current_stream(owner.ordinal)
     with owner.current():
         plain = Launch(source=source, entry=entry, args=arguments, **geometry._asdict())
-        launcher = Launcher(owner, plain)
+        overlaps = as_flag(overlaps_previous, "overlaps_previous") and owner.gpu.capability >= 90
+        launcher = Launcher(owner, replace(plain, overlaps_previous=overlaps))
         mirrors = [_Mirror(owner, group, handle) for group in arrays.overlapping_hosts()]
         for mirror in mirrors:
             arrays.addresses |= mirror.addresses
         launcher(arrays.addresses, handle)
         for mirror in mirrors:
             mirror.copy_back(handle)
+    if arrays.borrowed:
+        owner.wait()
 
 
 class _Arrays:
@@ -70,6 +79,7 @@ class _Arrays:
         self.hosts: dict[str, Array] = {}
         self.ordinals: set[int] = set()
         self.library: Library | None = None
+        self.borrowed: list[GpuArray] = []  # kept alive until the kernel has finished
 
     def describe(self, arg: AnyArray, name: str) -> Argument:
         if arg is None or isinstance(arg, np.generic):
@@ -83,11 +93,14 @@ class _Arrays:
                 f"{name} is the Python number {arg}, whose size is unknown. "
                 "Use a numpy scalar, such as numpy.int32 or numpy.float32."
             )
+        arg = adopt_in_place(arg, name)
+        if isinstance(arg, GpuArray):
+            self.borrowed.append(arg)
         library, ordinal = gpu_library(arg, name), ordinal_of(arg, name)
         if library and ordinal is not None:
             self.library = self.library or library
             self.ordinals.add(ordinal)
-            self.addresses[name] = library.address(arg)
+            self.addresses[name], _ = library.locate(arg)
             return resident_view(name, arg)
         host = self.hosts[name] = to_numpy(arg, name) if library else arg
         if host.dtype.hasobject:
@@ -127,11 +140,17 @@ class _Mirror:
             twin = np.ndarray(host.shape, host.dtype, self.bytes, offset, host.strides)
             twin[...] = host
             self.addresses[name] = self.memory.address + offset
-            self.pairs.append((host, twin))
+            self.pairs.append((name, host, twin))
         self.memory.write(self.bytes, stream)
 
     def copy_back(self, stream: int) -> None:
         self.memory.read(self.bytes, stream)
-        for host, twin in self.pairs:
+        for _, host, twin in self.pairs:
             if host.flags.writeable:
                 host[...] = twin
+        for name, host, twin in self.pairs:
+            if not host.flags.writeable and host.tobytes() != twin.tobytes():
+                raise InvalidValueError(
+                    f"the kernel wrote to {name}, which is read-only, so the result is lost. "
+                    "Pass a numpy array that can be written."
+                )

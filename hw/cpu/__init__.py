@@ -6,13 +6,14 @@ Read the files from the inside out: microkernel.py, packing.py, tiles.py, then e
 from tiletwin.hw.cpu.engine import Engine
 from tiletwin.hw.cpu.targets import host_targets
 from tiletwin.reference.arithmetic.epilogue import Epilogue
-from tiletwin.reference.base.arrays import AnyArray
+from tiletwin.reference.base.arrays import AnyArray, takes_arrays
 from tiletwin.reference.cpu.config import ElementwiseEpilogueFnType
 from tiletwin.reference.cpu.packing import PackedB
 
 __all__ = ["matmul", "pack_b"]
 
 
+@takes_arrays
 def matmul(
     a: AnyArray,
     b: AnyArray | PackedB,
@@ -40,6 +41,7 @@ def matmul(
     return engine.matmul(a, b, transpose_b=transpose_b, epilogue=epilogue, threads=threads)
 
 
+@takes_arrays
 def pack_b(b: AnyArray, *, transpose_b: bool = False) -> PackedB:
     """Copy B into this CPU's packed layout, which spares every later `matmul` that work.
 

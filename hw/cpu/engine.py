@@ -15,7 +15,7 @@ from tiletwin.hw.cpu.targets import Target, l2_bytes
 from tiletwin.hw.cpu.threads import run_all, scratch, thread_count
 from tiletwin.hw.cpu.tiles import Job, scratch_layout, tiled_matmul
 from tiletwin.reference.arithmetic.epilogue import Epilogue
-from tiletwin.reference.base.arrays import AnyArray, like, to_numpy
+from tiletwin.reference.base.arrays import AnyArray, check_size, like, to_numpy
 from tiletwin.reference.base.element_types import FLOAT32, Array, DType, narrow
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.integers import cdiv, round_up
@@ -57,6 +57,7 @@ class Engine:
             right.check_readable(self.target.config, product.interleave, transpose_b)
             _check_packed_here(right, product)
         (m, k), n = left.shape, right.shape[1]
+        check_size((m, n), "the product")
         output = Output((*a.shape[:-1], n), left.dtype, epilogue, self.target)
 
         if m == 0 or n == 0:

@@ -144,6 +144,17 @@ class TensorMap:
 Argument: TypeAlias = "View | TensorMap | Scalar | np.generic | tuple[Argument, ...] | None"
 
 
+def alignment_of(dtype: DType) -> int:
+    """Where a scalar may start in a struct. A complex number is CUDA's, and a record is a struct.
+
+    >>> alignment_of(np.dtype("complex64")), alignment_of(np.dtype("int16, 3float32"))
+    (8, 4)
+    """
+    if dtype.names:
+        return max(alignment_of(dtype[name].base) for name in dtype.names)
+    return dtype.itemsize if dtype.kind == "c" else dtype.alignment
+
+
 @dataclass(frozen=True, kw_only=True)
 class Launch:
     """One kernel launch."""

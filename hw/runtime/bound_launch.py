@@ -12,11 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from tiletwin.hw.program.geometry import PORTABLE_CLUSTER_CTAS
-from tiletwin.hw.program.launches import Argument, Launch, Scalar, TensorMap, View
+from tiletwin.hw.program.geometry import PORTABLE_CLUSTER_CTAS, check_geometry
+from tiletwin.hw.program.launches import (
+    Argument,
+    Dim3,
+    Launch,
+    Scalar,
+    TensorMap,
+    View,
+    alignment_of,
+)
 from tiletwin.hw.program.tensor_map import TENSOR_MAP_BYTES, check_tensor_map
 from tiletwin.hw.runtime.driver import Device, api, checked
 from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import round_up
 
 _ADDRESS = struct.Struct("=Q")
@@ -30,7 +39,8 @@ class Launcher:
     def __init__(self, device: Device, launch: Launch) -> None:
         cu = api()
         self._entry = launch.entry
-        self._function = device.function(launch.source, launch.entry)
+        self._function, self._is_cooperative = device.function(launch.source, launch.entry)
+        self._gpu = device.gpu
         layouts = [_lay_out(argument) for argument in launch.args]
         self._check_sizes([size for _, size, _ in layouts])
 
@@ -68,6 +78,11 @@ class Launcher:
             self._config.hStream = stream
             result = self._launch(self._config, self._function, self._parameters_address, 0)
         if result[0]:
+            if result[0].name == "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE":
+                raise InvalidValueError(
+                    f"{self._entry} waits at a barrier for its whole grid, which is more CTAs than "
+                    f"the {self._gpu.name} holds at once. Use a smaller grid, and loop."
+                )
             checked(result, f"launching {self._entry}")
 
     def _pack(self, place: int, member: Argument) -> None:
@@ -79,6 +94,8 @@ class Launcher:
             address = self._block.ctypes.data + place
             encoded = _encode(member)
             ctypes.memmove(address, encoded.getPtr(), TENSOR_MAP_BYTES)
+            if needs_bit_85_cleared(self._gpu, api().cuDriverGetVersion()[1], member.array):
+                self._bytes[place + 85 // 8] &= ~(1 << 85 % 8)
             self._maps.append((type(encoded)(_ptr=address), member.array.name, member.array.offset))
             self._map_addresses.append(_PLACEHOLDER)
         elif isinstance(member, np.generic):
@@ -95,14 +112,43 @@ class Launcher:
                 "Pass an array for a pointer, and a numpy scalar such as numpy.int32 for a number."
             )
 
+    def _attribute(self, name: str) -> int:
+        found = api().cuFuncGetAttribute(_attribute_key(name), self._function)
+        return int(checked(found, f"describing {self._entry}"))
+
+    def _check_limits(self, launch: Launch) -> Dim3 | None:
+        """Refuse what the kernel's own limits rule out, and return the launch's cluster."""
+        most = self._attribute("MAX_THREADS_PER_BLOCK")
+        if math.prod(launch.block) > most:
+            raise InvalidValueError(
+                f"block is {launch.block}, but the registers or the __launch_bounds__ of "
+                f"{self._entry} allow at most {most} threads."
+            )
+        total = self._attribute("SHARED_SIZE_BYTES") + launch.shared_bytes
+        if total > self._gpu.shared_bytes_per_cta:
+            raise InvalidValueError(
+                f"the kernel needs {total} bytes of shared memory, {launch.shared_bytes} of them "
+                f"dynamic, and a CTA on {self._gpu.name} may have "
+                f"{self._gpu.shared_bytes_per_cta}. Use smaller tiles."
+            )
+        if self._gpu.capability < 90 or not self._attribute("REQUIRED_CLUSTER_WIDTH"):
+            return launch.cluster
+        needed = tuple(
+            self._attribute(f"REQUIRED_CLUSTER_{x}") for x in ("WIDTH", "HEIGHT", "DEPTH")
+        )
+        if launch.cluster not in (None, needed):
+            raise InvalidValueError(f"cluster is {launch.cluster}, but the kernel needs {needed}.")
+        return check_geometry(
+            self._gpu, grid=launch.grid, block=launch.block, cluster=needed
+        ).cluster
+
     def _configure(self, launch: Launch) -> Any:
         cu = api()
 
         def allow(name: str, value: int) -> None:
-            key = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
-            doing = f"giving {self._entry} {name.lower()} = {value}"
-            if checked(cu.cuFuncGetAttribute(key, self._function), doing) < value:
-                checked(cu.cuFuncSetAttribute(self._function, key, value), doing)
+            if self._attribute(name) < value:
+                result = cu.cuFuncSetAttribute(self._function, _attribute_key(name), value)
+                checked(result, f"giving {self._entry} {name.lower()} = {value}")
 
         def attribute(name: str) -> Any:
             attributes.append(cu.CUlaunchAttribute())
@@ -110,12 +156,15 @@ class Launcher:
             return attributes[-1].value
 
         attributes: list[Any] = []
+        cluster = self._check_limits(launch)
         allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", launch.shared_bytes)
         if launch.cluster:
             size = attribute("CLUSTER_DIMENSION").clusterDim
             size.x, size.y, size.z = launch.cluster
-            if math.prod(launch.cluster) > PORTABLE_CLUSTER_CTAS:
-                allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        if math.prod(cluster or ()) > PORTABLE_CLUSTER_CTAS:
+            allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        if self._is_cooperative:
+            attribute("COOPERATIVE").cooperative = 1
         if launch.overlaps_previous:
             value = attribute("PROGRAMMATIC_STREAM_SERIALIZATION")
             value.programmaticStreamSerializationAllowed = 1
@@ -127,21 +176,35 @@ class Launcher:
         return config
 
 
+def needs_bit_85_cleared(gpu: Gpu, driver_version: int, view: View) -> bool:
+    """Whether the driver may have set a bit of this tensor's map that makes Blackwell's TMA fault.
+
+    NVIDIA's notes for driver 595.71.05 (CUDA 13.2) give the fault and the cure, for a tensor under
+    128 KiB that is not dense. Like CUTLASS, we clear the bit for every tensor that small.
+    """
+    return gpu.capability >= 100 and driver_version <= 13020 and len(view.span) < 128 << 10
+
+
+def _attribute_key(name: str) -> Any:
+    return getattr(api().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+
+
 def _lay_out(argument: Argument) -> tuple[list[tuple[int, Argument]], int, int]:
     """Return an argument's members with their offsets, then its size and alignment, as C would."""
     if isinstance(argument, TensorMap):
         return [(0, argument)], TENSOR_MAP_BYTES, 64
+    if isinstance(argument, np.generic):
+        return [(0, argument)], argument.itemsize, alignment_of(argument.dtype)
     if not isinstance(argument, tuple):
-        size = argument.itemsize if isinstance(argument, np.generic) else 8
-        size = 4 if isinstance(argument, Scalar) else size
-        return [(0, argument)], size, min(size, 16)
+        size = 4 if isinstance(argument, Scalar) else 8
+        return [(0, argument)], size, size
     members: list[tuple[int, Argument]] = []
     end, widest = 0, 1
     for inner, size, alignment in map(_lay_out, argument):
         start = round_up(end, alignment)
         members += [(start + offset, member) for offset, member in inner]
         end, widest = start + size, max(widest, alignment)
-    return members, round_up(end, widest), widest
+    return members, round_up(max(end, 1), widest), widest
 
 
 def _encode(tensor_map: TensorMap) -> Any:

@@ -1,20 +1,22 @@
 """The CUDA driver, by way of cuda-python: devices, modules, memory and errors."""
 
 import contextlib
+import warnings
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tiletwin.hw.compiler import assemble
-from tiletwin.hw.errors import DeviceError, OutOfMemoryError, UnavailableError
-from tiletwin.hw.program.source import Source
+from tiletwin.hw.compiler.compiling import warnings_of
+from tiletwin.hw.errors import CompilerWarning, DeviceError, OutOfMemoryError, UnavailableError
+from tiletwin.hw.program.source import Source, as_bytes
+from tiletwin.hw.program.symbols import cooperative_kernels, find_symbol
 from tiletwin.reference.base.element_types import Array, DType
-from tiletwin.reference.base.errors import InvalidValueError
-from tiletwin.reference.base.gpus import GPUS, Gpu
+from tiletwin.reference.base.gpus import Gpu, name_of_product
 
 DRIVER_VERSION = 13000
 _WITHOUT_A_GPU = "With no GPU, simulator and reference give the same bits."
@@ -37,8 +39,8 @@ def api() -> Any:
     _, version = driver.cuDriverGetVersion()
     if version < DRIVER_VERSION:
         raise UnavailableError(
-            f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, and "
-            "tiletwin needs 13.0. Install driver 580 or newer."
+            f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, and hw "
+            f"needs 13.0. Install driver 580 or newer. {_WITHOUT_A_GPU}"
         )
     return driver
 
@@ -67,7 +69,7 @@ class Device:
     gpu: Gpu
     product: str  # the driver's name for it
     context: Any
-    _modules: dict[Source, Any] = field(default_factory=dict)
+    _modules: dict[Source, tuple[Any, dict[str, bool]]] = field(default_factory=dict)
 
     @property
     def is_current(self) -> bool:
@@ -82,24 +84,36 @@ class Device:
         finally:
             api().cuCtxPopCurrent()
 
-    def function(self, source: Source, entry: str) -> Any:
-        """Compile and load a kernel, once for each source. `entry` is its name in the source."""
-        cu = api()
+    def wait(self) -> None:
+        """Return once all work on this GPU has finished, whichever stream it is on."""
+        with self.current():
+            checked(api().cuCtxSynchronize(), "running the kernel")
+
+    def function(self, source: Source, entry: str) -> tuple[Any, bool]:
+        """Compile and load a kernel, once for each source. `entry` is its name in the source.
+
+        Returns its handle, and whether it needs a cooperative launch.
+        """
         if source not in self._modules:
-            image = source.text.encode() if source.is_ptx else assemble(source, self.gpu.arch).cubin
-            module = checked(cu.cuModuleLoadData(image + b"\0"), f"loading {source.name}")
-            self._modules[source] = module
-        module = self._modules[source]
-        count = checked(cu.cuModuleGetFunctionCount(module), "listing kernels")
-        functions = checked(cu.cuModuleEnumerateFunctions(count, module), "listing kernels")
-        names = [checked(cu.cuFuncGetName(f), "listing kernels").decode() for f in functions or []]
-        mangled = f"_Z{len(entry)}{entry}"  # how C++ spells it, without extern "C"
-        matches = [name for name in names if name == entry or name.startswith(mangled)]
-        if len(matches) != 1:
-            raise InvalidValueError(
-                f"entry is {entry!r}, but the kernels of {source.name} are {names}. Name one."
-            )
-        return checked(cu.cuModuleGetFunction(module, matches[0].encode()), f"loading {entry}")
+            self._modules[source] = self._load(source)
+        module, kernels = self._modules[source]
+        symbol = find_symbol(list(kernels), entry)
+        handle = checked(api().cuModuleGetFunction(module, symbol.encode()), f"loading {entry}")
+        return handle, kernels[symbol]
+
+    def _load(self, source: Source) -> tuple[Any, dict[str, bool]]:
+        if source.is_ptx:
+            # The driver assembles PTX as a whole. If it refuses, as it does a newer version than
+            # its own, our assembler either succeeds or says why not.
+            status, module = api().cuModuleLoadData(as_bytes(source.text) + b"\0")
+            if not status:
+                return module, cooperative_kernels(source.text)
+        binary = assemble(source, self.gpu.arch)
+        for warning in warnings_of(binary, source):
+            if warning.topic != "unused":
+                warnings.warn_explicit(warning.message, CompilerWarning, warning.file, warning.line)
+        module = checked(api().cuModuleLoadData(binary.cubin), f"loading {source.name}")
+        return module, cooperative_kernels(binary.ptx)
 
 
 @cache
@@ -115,14 +129,11 @@ def device(ordinal: int) -> Device:
     product = checked(cu.cuDeviceGetName(96, handle), "naming the GPU").split(b"\0")[0].decode()
     capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
     gpu = Gpu(
-        name=product,
+        name=name_of_product(product, capability),
         capability=capability,
         sm_count=attribute("MULTIPROCESSOR_COUNT"),
         shared_bytes_per_sm=attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
     )
-    for known in GPUS.values():
-        if known.capability == capability and known.name in product.lower().replace(" ", ""):
-            gpu = replace(gpu, name=known.name)
     context = checked(cu.cuDevicePrimaryCtxRetain(handle), "a context")
     return Device(ordinal, gpu, product, context)
 

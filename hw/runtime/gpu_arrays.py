@@ -1,4 +1,4 @@
-"""torch and CuPy arrays that already live on a GPU: where they are, and how to get another.
+"""Arrays that already live on a GPU: where they are, and how to get another.
 
 New arrays come from the library's own allocator. It is fast, it knows the stream, and it works
 while a CUDA graph is being captured.
@@ -12,9 +12,11 @@ from typing import Any
 
 from tiletwin.hw.errors import OutOfMemoryError
 from tiletwin.hw.program.launches import VECTOR_BYTES, View
-from tiletwin.reference.base.arrays import AnyArray, dtype_of, library_of
+from tiletwin.hw.runtime.other_arrays import OtherLibrary
+from tiletwin.reference.base.arrays import AnyArray, dtype_of, library_of, to_numpy
 from tiletwin.reference.base.element_types import DType
 from tiletwin.reference.base.errors import InvalidTypeError
+from tiletwin.reference.base.interchange import GpuArray
 
 
 class _Torch:
@@ -23,8 +25,13 @@ class _Torch:
 
     def locate(self, x: AnyArray) -> tuple[int, Hashable]:
         """Return the address, and all else that a program depends on."""
-        address = x.data_ptr()
-        return address, (x.get_device(), x.dtype, x.shape, x.stride(), address % VECTOR_BYTES)
+        try:
+            address = x.data_ptr()
+            layout = x.get_device(), x.dtype, x.shape, x.stride(), address % VECTOR_BYTES
+        except RuntimeError:
+            to_numpy(x)  # which says what is wrong with a sparse or a nested tensor
+            raise
+        return address, layout
 
     def ordinal(self, x: AnyArray) -> int | None:
         return int(x.get_device()) if x.is_cuda else None
@@ -100,6 +107,8 @@ class _CuPy:
         return self.cupy.cuda.get_current_stream(ordinal).ptr  # type: ignore[no-any-return]
 
     def on_stream(self, ordinal: int, stream: int) -> contextlib.AbstractContextManager[Any]:
+        if not hasattr(self.cupy.cuda.Stream, "from_external"):  # it came with CuPy 14
+            return self.cupy.cuda.ExternalStream(stream, ordinal)  # type: ignore[no-any-return]
         foreign = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
         return self.cupy.cuda.Stream.from_external(foreign)  # type: ignore[no-any-return]
 
@@ -111,17 +120,19 @@ class _CuPy:
         out.view(f"u{out.itemsize}")[...] = result.view(f"u{out.itemsize}")
 
 
-Library = _Torch | _CuPy
+Library = _Torch | _CuPy | OtherLibrary
 _LIBRARIES: dict[type, Library | None] = {}
 
 
 def gpu_library(x: object, what: str = "the array") -> Library | None:
-    """Return the handler for the library that owns `x`, or None if that is numpy."""
+    """Return the handler for the library that owns `x`, or None for a numpy array or its like."""
     try:
         return _LIBRARIES[type(x)]
     except KeyError:
         name = library_of(x, what)
-        handler = _Torch() if name == "torch" else _CuPy() if name == "cupy" else None
+        handler: Library | None = OtherLibrary() if isinstance(x, GpuArray) else None
+        if name in ("torch", "cupy"):
+            handler = _Torch() if name == "torch" else _CuPy()
         return _LIBRARIES.setdefault(type(x), handler)
 
 

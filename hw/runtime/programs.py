@@ -22,6 +22,7 @@ from tiletwin.hw.runtime.gpu_arrays import (
 )
 from tiletwin.reference.base.arrays import AnyArray, like, to_numpy
 from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.interchange import GpuArray
 
 MAX_PREPARED = 1024
 _BYTE = np.dtype(np.uint8)
@@ -38,6 +39,7 @@ class _Prepared:
         ordinal = _common_ordinal(arrays)
         self.device: Device = current_device() if ordinal is None else device(ordinal)
         self.library = None if ordinal is None else gpu_library(arrays[self.template])
+        self.waits = any(isinstance(x, GpuArray) for x in arrays.values())  # see other_arrays.py
         self.compacted: list[str] = []  # arrays whose leading axes do not merge
 
         views: dict[str, View | Scalar] = {name: Scalar(name) for name in named}
@@ -70,6 +72,8 @@ class _Prepared:
             values[name] = owner.address(array)
         for launcher in self.launchers:
             launcher(values, stream)
+        if self.waits:
+            self.device.wait()
         return {name: arrays[name] for name in self.program.outputs}
 
     def run_on_copies(self, named: Named, values: dict[str, Any], stream: int) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tiletwin.reference.base.arguments import as_flag
-from tiletwin.reference.base.arrays import AnyArray, dtype_of, to_numpy
+from tiletwin.reference.base.arrays import AnyArray, adopt, dtype_of, to_numpy
 from tiletwin.reference.base.element_types import OUTPUT_TYPES, Array
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.ieee import fma
@@ -34,7 +34,8 @@ class Epilogue:
     def __post_init__(self) -> None:
         as_flag(self.relu, "relu")
         for name, array in self.arrays.items():
-            dtype_of(array, name, OUTPUT_TYPES)
+            object.__setattr__(self, name, adopt(array, name))
+            dtype_of(getattr(self, name), name, OUTPUT_TYPES)
 
     @property
     def arrays(self) -> dict[str, AnyArray]:

@@ -15,7 +15,7 @@ from tiletwin.reference.arithmetic.step import (
     power_of_two,
     whole_units,
 )
-from tiletwin.reference.base.arrays import AnyArray, to_numpy
+from tiletwin.reference.base.arrays import AnyArray, takes_arrays, to_numpy
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
@@ -64,6 +64,7 @@ def _binary(units: float) -> str:
     return f"{'-' if units < 0 else ''}{int(whole):b}|{tail:<{_DROPPED_BITS_SHOWN + 1}}"
 
 
+@takes_arrays
 def explain_mma(
     a: AnyArray,
     b: AnyArray,

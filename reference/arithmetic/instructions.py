@@ -7,7 +7,7 @@ import numpy as np
 from tiletwin.reference.arithmetic.definition import Factors, accumulate
 from tiletwin.reference.arithmetic.sums import FEW_OUTPUTS, sum_products
 from tiletwin.reference.arithmetic.table import Arithmetic, arithmetic_of
-from tiletwin.reference.base.arrays import AnyArray, dtype_of, like, to_numpy
+from tiletwin.reference.base.arrays import AnyArray, dtype_of, like, takes_arrays, to_numpy
 from tiletwin.reference.base.element_types import (
     E2M1,
     E4M3,
@@ -31,6 +31,7 @@ _BLOCKS: dict[str, dict[DType, tuple[int, ...]]] = {
 }
 
 
+@takes_arrays
 def mma(
     a: AnyArray,
     b: AnyArray,

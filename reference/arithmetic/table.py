@@ -73,6 +73,7 @@ _MEASURED, _RECORDED, _MODELLED, _UNCONFIRMED = Evidence
 _ROWS = [
     # capabilities, instruction, operands, L, F, G, evidence
     ((70,), "mma", "f16", 4, 23, 23, _RECORDED),
+    ((75,), "mma", "f16", 8, 24, 23, _MODELLED),
     ((80, 86, 89), "mma", "f16 bf16", 8, 24, 23, _RECORDED),
     ((80, 86, 89), "mma", "tf32", 4, 24, 23, _RECORDED),
     ((89,), "mma", "fp8", 16, 13, 13, _RECORDED),
@@ -135,9 +136,10 @@ def arithmetic_of(
     _check_support(gpu, instruction, operands)
     _check_accumulator(c_type, operands)
 
-    terms, aligned_bits, result_bits, evidence = _TABLE[gpu.capability, instruction, operands]
+    family = gpu.family_capability
+    terms, aligned_bits, result_bits, evidence = _TABLE[family, instruction, operands]
     in_runs = operands in ("mxf4", "mxf4nvf4")
-    via_float16 = (instruction, operands) == ("mma", "fp8") and gpu.capability in (90, 100)
+    via_float16 = (instruction, operands) == ("mma", "fp8") and family in (90, 100)
     adder = Adder(
         terms=terms,
         aligned_bits=aligned_bits,
@@ -145,10 +147,12 @@ def arithmetic_of(
         least_exponent=-139 if in_runs else -133 if gpu.capability >= 90 else -132,
     )
     if c_type == FLOAT16:
-        least_exponent = -21 if gpu.capability >= 90 else -20 if gpu.capability >= 80 else -19
+        least_exponent = -21 if gpu.capability >= 90 else -20 if gpu.capability >= 75 else -19
         adder = replace(adder, result_bits=10, least_exponent=least_exponent)
     if evidence is _RECORDED and (c_type == FLOAT16 or a_type != b_type):  # they hold neither
         evidence = _UNCONFIRMED if via_float16 else _MODELLED
+    if family != gpu.capability:
+        evidence = _UNCONFIRMED
     return Arithmetic(
         adder=adder,
         depth=64 if in_runs else 32 // a_type.itemsize,
@@ -186,9 +190,9 @@ def _name_operands(a_type: DType, b_type: DType, kind: str | None) -> str:
 
 
 def _check_support(gpu: Gpu, instruction: str, operands: str) -> None:
-    if (gpu.capability, instruction, operands) in _TABLE:
+    if (gpu.family_capability, instruction, operands) in _TABLE:
         return
-    offered = [key[1:] for key in _TABLE if key[0] == gpu.capability]
+    offered = [key[1:] for key in _TABLE if key[0] == gpu.family_capability]
     if formats := [name for owner, name in offered if owner == instruction]:
         raise InvalidTypeError(
             f"The operands are {operands}, but {instruction} on the {gpu.name} takes only "

@@ -11,3 +11,7 @@ class InvalidValueError(TiletwinError, ValueError):
 
 class InvalidTypeError(TiletwinError, TypeError):
     """An object or an element type that cannot be used."""
+
+
+class TooLargeError(TiletwinError, MemoryError):
+    """An array that the call needs does not fit in the host's memory."""

@@ -1,5 +1,6 @@
 """The GPUs that we model, by the few numbers that change a kernel or its bits."""
 
+import re
 from dataclasses import dataclass
 
 from tiletwin.reference.base.errors import InvalidValueError
@@ -10,6 +11,7 @@ _SM_LIMITS = {
     **dict.fromkeys((86, 87), (1536, 16)),
     **dict.fromkeys((89, 110, 120, 121), (1536, 24)),
 }
+_SAME_TENSOR_CORES = {87: 86, 103: 100, 110: 100, 121: 120}
 _LEAST_LIMITS = (1024, 16)  # Turing's, and a safe guess for a GPU that we do not know
 
 
@@ -28,8 +30,13 @@ class Gpu:
 
     @property
     def arch(self) -> str:
-        """The compiler's target. The `a` targets add wgmma and tcgen05."""
-        return f"sm_{self.capability}{'a' if self.capability in (90, 100) else ''}"
+        """The compiler's target. The `a` targets add wgmma, tcgen05 and block-scaled mma."""
+        return f"sm_{self.capability}{'a' if self.capability >= 90 else ''}"
+
+    @property
+    def family_capability(self) -> int:
+        """The capability of the GPU whose tensor cores this one is taken to have."""
+        return _SAME_TENSOR_CORES.get(self.capability, self.capability)
 
     @property
     def reserved_shared_bytes(self) -> int:
@@ -49,40 +56,68 @@ class Gpu:
         return _SM_LIMITS.get(self.capability, _LEAST_LIMITS)[1]
 
 
+# For each capability, the KiB of shared memory in an SM, and the SMs of each card.
+_CARDS: dict[tuple[int, int], dict[str, int]] = {
+    (70, 96): {"v100": 80},
+    (75, 64): {"t4": 40, "rtx2060": 30, "rtx2070": 36, "rtx2080": 46, "rtx2080ti": 68},
+    (80, 164): {"a100": 108, "a800": 108, "a30": 56},
+    (86, 100): {"rtx3090": 82, "rtx3090ti": 84, "rtx3080": 68, "rtx3080ti": 80, "rtx3070": 46}
+    | {"rtx3070ti": 48, "rtx3060": 28, "rtx3060ti": 38, "rtx3050": 20}
+    | {"a2": 10, "a10": 72, "a10g": 80, "a40": 84, "rtxa4000": 48, "rtxa5000": 64, "rtxa6000": 84},
+    (87, 164): {"orin": 16},
+    (89, 100): {"l40s": 142, "l40": 142, "l20": 92, "l4": 58, "rtx6000ada": 142, "rtx4090": 128}
+    | {"rtx4080": 76, "rtx4080super": 80, "rtx4070": 46, "rtx4070super": 56, "rtx4070ti": 60}
+    | {"rtx4070tisuper": 66, "rtx4060": 24, "rtx4060ti": 34},
+    (90, 228): {"h100": 132, "h100pcie": 114, "h200": 132, "h800": 132, "h20": 78, "gh200": 132},
+    (100, 228): {"b200": 148, "gb200": 152},
+    (103, 228): {"b300": 148, "gb300": 152},
+    (110, 228): {"thor": 20},
+    (120, 100): {"rtx5090": 170, "rtx5080": 84, "rtx5070": 48, "rtx5070ti": 70, "rtx5060": 30}
+    | {"rtx5060ti": 36, "rtxpro6000": 188},
+    (121, 100): {"gb10": 48},
+}
 GPUS = {
     name: Gpu(name=name, capability=capability, sm_count=sms, shared_bytes_per_sm=kib * 1024)
-    for name, capability, sms, kib in [
-        ("v100", 70, 80, 96),
-        ("a100", 80, 108, 164),
-        ("rtx3090", 86, 82, 100),
-        ("a2", 86, 10, 100),
-        ("l40s", 89, 142, 100),
-        ("rtx4090", 89, 128, 100),
-        ("h100", 90, 132, 228),
-        ("h200", 90, 132, 228),
-        ("b200", 100, 148, 228),
-        ("rtx5090", 120, 170, 100),
-    ]
+    for (capability, kib), cards in _CARDS.items()
+    for name, sms in cards.items()
 }
 
 # An architecture stands for the first GPU above that has it.
 _ALIASES = {
-    alias: gpu for gpu in reversed(GPUS.values()) for alias in (gpu.arch, f"sm_{gpu.capability}")
-} | {"ada": GPUS["l40s"]}
+    alias.replace("_", ""): gpu
+    for gpu in reversed(GPUS.values())
+    for alias in (gpu.arch, f"sm_{gpu.capability}")
+} | {"ada": GPUS["l40s"], "dgxspark": GPUS["gb10"]}
+ARCHITECTURES = tuple(gpu for gpu in GPUS.values() if _ALIASES[f"sm{gpu.capability}"] is gpu)
+
+# The words of a product's name that change nothing that we model.
+_FILLER = re.compile(r"nvidia|geforce|tesla|jetson|agx|generation|sxm\d?|hbm\w*|\d+gb")
 
 
 def find_gpu(gpu: str | Gpu) -> Gpu:
-    """Look a GPU up by its name or its architecture, in any case.
+    """Look a GPU up by its name or its architecture, as we or nvidia-smi spell it.
 
-    >>> find_gpu("H100").arch, find_gpu("sm_86").name
-    ('sm_90a', 'rtx3090')
+    >>> find_gpu("H100").arch, find_gpu("sm_86").name, find_gpu("GeForce RTX 4070 Ti").sm_count
+    ('sm_90a', 'rtx3090', 60)
     """
     if isinstance(gpu, Gpu):
         return gpu
-    name = str(gpu).lower()
-    if found := GPUS.get(name) or _ALIASES.get(name):
+    if found := _look_up(str(gpu)):
         return found
     raise InvalidValueError(
         f"gpu is {gpu!r}, which is not a GPU that tiletwin models. "
         f"Use one of {', '.join(GPUS)}, or an architecture such as sm_86."
     )
+
+
+def name_of_product(product: str, capability: int) -> str:
+    """Return our name for the card that the driver calls `product`, or else the driver's."""
+    found = _look_up(product)
+    return found.name if found and found.capability == capability else product
+
+
+def _look_up(text: str) -> Gpu | None:
+    if text in GPUS:
+        return GPUS[text]
+    name = "".join(x for x in re.split(r"[\s_-]+", text.lower()) if not _FILLER.fullmatch(x))
+    return GPUS.get(name) or GPUS.get(re.sub("pcie|nvl", "", name)) or _ALIASES.get(name)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tiletwin.reference.base.arrays import AnyArray, dtype_of, like, to_numpy
+from tiletwin.reference.base.arrays import AnyArray, dtype_of, like, takes_arrays, to_numpy
 from tiletwin.reference.base.element_types import E4M3, E8M0, FLOAT32, Array
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.integers import cdiv
@@ -40,6 +40,7 @@ def tiled_size(rows: int, columns: int) -> int:
     return cdiv(rows, TILE_ROWS) * cdiv(columns, TILE_COLUMNS) * TILE_BYTES
 
 
+@takes_arrays
 def tile_scales(scales: AnyArray) -> AnyArray:
     """Lay `scales[..., rows, columns]` out in tiles, as `[..., bytes]`.
 
@@ -65,6 +66,7 @@ def tile_scales(scales: AnyArray) -> AnyArray:
     return like(tiled.view(dtype), scales)
 
 
+@takes_arrays
 def untile_scales(tiled: AnyArray, shape: tuple[int, ...]) -> AnyArray:
     """Return the plain row-major scales of `shape`, `(..., rows, columns)`, from tiled bytes.
 

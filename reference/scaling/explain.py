@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tiletwin.reference.base.arrays import AnyArray, to_numpy
+from tiletwin.reference.base.arrays import AnyArray, takes_arrays, to_numpy
 from tiletwin.reference.base.element_types import FLOAT32, Array, DType, bits
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.scaling.checks import read_tensor_scale
@@ -100,6 +100,7 @@ class BlockExplanation:
         return "\n".join(lines)
 
 
+@takes_arrays
 def explain_block(
     x: AnyArray,
     format: str,

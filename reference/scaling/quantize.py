@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiletwin.reference.base.arrays import AnyArray, like, to_numpy
+from tiletwin.reference.base.arrays import AnyArray, like, takes_arrays, to_numpy
 from tiletwin.reference.base.element_types import FLOAT32, Array, bits
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.scaling.checks import read_tensor_scale
@@ -42,6 +42,7 @@ class Steps(NamedTuple):
     elements: Array
 
 
+@takes_arrays
 def quantize(
     x: AnyArray,
     format: str,

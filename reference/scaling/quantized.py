@@ -6,7 +6,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from tiletwin.reference.base.arrays import AnyArray, dtype_of, like, to_numpy
+from tiletwin.reference.base.arrays import AnyArray, adopt, dtype_of, like, to_numpy
 from tiletwin.reference.base.display import html_table
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
@@ -63,6 +63,8 @@ class Quantized:
     tensor_scale_divides: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("data", "scales", "tensor_scale", "zero_points"):
+            object.__setattr__(self, name, adopt(getattr(self, name), name))
         format = find_format(self.format)
         data = checked_data(self.data, format)
         shape = checked_shape(self.shape, tuple(data.shape), format)

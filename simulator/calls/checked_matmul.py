@@ -8,7 +8,7 @@ from tiletwin.hw.lowering.matmul import lower_product, require_kernels
 from tiletwin.hw.lowering.operands import name_arrays
 from tiletwin.hw.program.launches import Program, Scalar, View
 from tiletwin.reference.arithmetic.epilogue import Epilogue
-from tiletwin.reference.base.arrays import AnyArray
+from tiletwin.reference.base.arrays import AnyArray, takes_arrays
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.reference.base.progress import Progress
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
@@ -19,6 +19,7 @@ from tiletwin.simulator.calls.binding import run
 from tiletwin.simulator.calls.run import Run
 
 
+@takes_arrays
 def matmul(
     a: Operand,
     b: Operand,
@@ -55,6 +56,7 @@ def matmul(
     return _product(product, a, b, None, epilogue, seed, progress, runs)
 
 
+@takes_arrays
 def swiglu(
     x: Operand,
     w: Operand,
@@ -91,6 +93,7 @@ def swiglu(
     return _product(product, x, w, None, Epilogue(bias=bias), seed, progress, runs)
 
 
+@takes_arrays
 def grouped_matmul(
     a: Operand,
     b: Operand,
@@ -125,6 +128,7 @@ def grouped_matmul(
     return _product(product, a, b, ends, epilogue, seed, progress, runs)
 
 
+@takes_arrays
 def grouped_swiglu(
     x: Operand,
     w: Operand,

@@ -1,12 +1,13 @@
 """Quantize by running the PTX of the GPU's kernels."""
 
 from tiletwin.hw.calls.gpu_quantize import quantize_with
-from tiletwin.reference.base.arrays import AnyArray
+from tiletwin.reference.base.arrays import AnyArray, takes_arrays
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.reference.scaling.quantized import Quantized
 from tiletwin.simulator.calls.binding import run
 
 
+@takes_arrays
 def quantize(
     x: AnyArray,
     format: str,

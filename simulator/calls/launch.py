@@ -8,7 +8,7 @@ import numpy as np
 
 from tiletwin.hw.program.geometry import Dims, Geometry, as_dim3, check_geometry
 from tiletwin.hw.program.launches import Dim3
-from tiletwin.hw.program.source import Source, read_source
+from tiletwin.hw.program.source import PathName, Source, read_source
 from tiletwin.reference.base.arguments import as_integer
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
@@ -19,7 +19,7 @@ from tiletwin.simulator.calls.run import Run
 from tiletwin.simulator.checks.argument_types import check_argument_types
 from tiletwin.simulator.core.kernel import Kernel
 from tiletwin.simulator.core.shared_layout import SharedLayout
-from tiletwin.simulator.loader.arguments import Arguments
+from tiletwin.simulator.loader.arguments import Arguments, as_numpy
 from tiletwin.simulator.loader.breakpoints import with_breakpoint
 from tiletwin.simulator.loader.linker import load_kernel
 from tiletwin.simulator.machine.global_memory import Uninitialized
@@ -40,6 +40,7 @@ def launch(
     args: Sequence[object],
     shared_bytes: int = 0,
     cluster: Dims | None = None,
+    include_dirs: PathName | Iterable[PathName] = (),
     gpu: str | Gpu = "h100",
     seed: int = 0,
     ctas: Iterable[Dims] | None = None,
@@ -58,6 +59,7 @@ def launch(
     `args` are numpy arrays (updated in place), numpy scalars, None, `hw.TensorMap`s, and tuples of
     these for structs. `seed` decides how warps interleave and when asynchronous work completes.
 
+    include_dirs: folders in which to look for headers, as with nvcc's -I.
     ctas: run only these CTAs of the grid, each with its cluster.
     uninitialized: arrays that hold nothing yet, so that reading an unwritten byte is an error.
     buffers: names for parts of dynamic shared memory, for findings to use.
@@ -79,7 +81,8 @@ def launch(
     >>> [(finding.kind, finding.line) for finding in run.findings]
     [('race', 3)]
     """
-    gpu, source = find_gpu(gpu), read_source(kernel)
+    gpu, source = find_gpu(gpu), read_source(kernel, include_dirs=include_dirs)
+    args = as_numpy(args)
     as_integer(seed, "seed")
     if max_steps is not None and as_integer(max_steps, "max_steps") < 1:
         raise InvalidValueError(f"max_steps is {max_steps}, but must be 1 or more, or None.")

@@ -88,7 +88,7 @@ def copy(d: Decoder) -> Action:
     is_flag = isinstance(limit, Not) or (isinstance(limit, Register) and limit.type == "pred")
     ignores, count = (d.predicate(limit), 0) if is_flag else (None, d.source(limit, "u32"))
     site = d.site("cp.async", asynchronous=True, advice=_ADVICE)
-    feeds_descriptors = size == CHUNK_BYTES and d.gpu.capability in (90, 100)
+    feeds_descriptors = size == CHUNK_BYTES and d.gpu.family_capability in (90, 100)
 
     def run(warp: Warp, lanes: Lanes) -> None:
         copies = warp.state(_Copies)

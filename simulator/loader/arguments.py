@@ -1,12 +1,14 @@
 """Give the caller's arrays addresses, and pack the kernel's parameters as the driver would."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tiletwin.hw.program.launches import TensorMap
+from tiletwin.hw.program.launches import TensorMap, alignment_of
 from tiletwin.hw.program.tensor_map import MAX_RANK, check_tensor_map
+from tiletwin.reference.base.arrays import adopt_in_place, to_numpy
 from tiletwin.reference.base.element_types import PTX_NAMES, Array
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.integers import round_up
@@ -101,7 +103,7 @@ class Arguments:
             address = 0 if value is None else self._addresses[id(value)]
             return _Packed(address.to_bytes(_POINTER_BYTES, "little"), _POINTER_BYTES)
         if isinstance(value, np.generic):
-            return _Packed(value.tobytes(), value.dtype.alignment)
+            return _Packed(value.tobytes(), alignment_of(value.dtype))
         if isinstance(value, TensorMap):
             return _Packed(self._encode(value).encode(), _MAP_ALIGNMENT, [(0, name)])
         assert isinstance(value, tuple)
@@ -143,6 +145,16 @@ def _element_type(array: Array) -> str:
     kind = {"i": "s", "f": "f"}.get(array.dtype.kind, "u")
     name = "bf16" if PTX_NAMES.get(array.dtype) == "bf16" else f"{kind}{8 * array.itemsize}"
     return name if name in ELEMENT_TYPES else f"u{8 * array.itemsize}"
+
+
+def as_numpy(value: Any, name: str = "args") -> Any:
+    """Replace other libraries' host arrays among the arguments by numpy's views of their memory."""
+    if isinstance(value, tuple) or (name == "args" and isinstance(value, list)):
+        return tuple(as_numpy(member, f"{name}[{i}]") for i, member in enumerate(value))
+    if isinstance(value, TensorMap):
+        return replace(value, array=as_numpy(value.array, name))
+    value = adopt_in_place(value, name)
+    return to_numpy(value, name) if getattr(value, "is_cpu", False) else value
 
 
 def _arrays_in(names: Sequence[str], values: Sequence[object]) -> Iterator[tuple[str, Array]]:

@@ -5,21 +5,16 @@ from dataclasses import replace
 
 from tiletwin.hw.compiler.unit import unquote
 from tiletwin.hw.program.source import Source
-from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.hw.program.symbols import find_symbol, kernel_names
+from tiletwin.hw.program.symbols import plain_name as plain_name
 from tiletwin.simulator.alu import OPCODES
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.ptx.syntax import Function, Instruction, Location, Module
-
-TEMPLATE_ADVICE = (
-    "Instantiate a template in the source, as in `template __global__ void k<128>(float*);`, and "
-    "name it without its arguments."
-)
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _ASM = re.compile(r"\b(asm|__asm__)\b")
 _ASM_LINES = 64
 _DECLARATION = re.compile(r"(.*\W)(\w+)")
-_LENGTH = re.compile(r"\d+")
 
 
 class SourceMap:
@@ -93,51 +88,17 @@ def _statement_start(lines: list[str], number: int) -> int:
     return number
 
 
-def plain_name(mangled: str) -> str:
-    """Take the C++ name out of a function's or a variable's symbol.
-
-    >>> plain_name("_ZZ6matmulPfE4tile"), plain_name("_Z6matmulPf"), plain_name("_ZN2ns3addEv")
-    ('tile', 'matmul', 'add')
-    """
-    mangled = mangled.partition("#")[0]
-    if mangled.startswith("_ZZ"):  # a function's own variable, whose name comes last
-        for match in re.finditer(r"E(\d+)(?=([A-Za-z_]\w*)$)", mangled):
-            length, rest = int(match[1]), match[2]
-            if length <= len(rest) and re.fullmatch(r"(_\d+)?", rest[length:]):
-                return rest[:length]
-    name = mangled
-    if prefix := re.match(r"_Z(N?)L?", mangled):
-        position = prefix.end()
-        while digits := _LENGTH.match(mangled, position):
-            position = digits.end() + int(digits[0])
-            name = mangled[digits.end() : position]
-            if not prefix[1]:
-                break
-    return name
-
-
 def find_entry(module: Module, entry: str) -> Function:
     """Look a kernel up by its symbol, or by its C++ name."""
-    entries = [f for f in module.functions.values() if f.is_entry and f.defined]
-    matches = [f for f in entries if f.name == entry]
-    matches = matches or [f for f in entries if plain_name(f.name) == entry]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        symbols = ", ".join(f.name for f in matches)
-        raise InvalidValueError(f"{len(matches)} kernels are called {entry}. Use one of {symbols}.")
-    names = ", ".join(entry_names(module)) or "none"
-    advice = f" {TEMPLATE_ADVICE}" if "<" in entry or not entries else ""
-    raise InvalidValueError(
-        f"entry is {entry!r}, but the source has no such kernel. Its kernels are: {names}.{advice}"
-    )
+    return module.functions[find_symbol(_entry_symbols(module), entry)]
 
 
 def entry_names(module: Module) -> list[str]:
-    """What to call each kernel: its C++ name, or its symbol where several share the name."""
-    symbols = [f.name for f in module.functions.values() if f.is_entry and f.defined]
-    names = list(map(plain_name, symbols))
-    return [x if names.count(x) == 1 else symbol for x, symbol in zip(names, symbols, strict=True)]
+    return kernel_names(_entry_symbols(module))
+
+
+def _entry_symbols(module: Module) -> list[str]:
+    return [f.name for f in module.functions.values() if f.is_entry and f.defined]
 
 
 def read_signature(source: Source, function: Function) -> dict[str, str]:

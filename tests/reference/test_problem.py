@@ -29,7 +29,7 @@ NT = {"transpose_b": True}
         ((A, A), {}, ValueError, r"\(4, 64\).*disagree on K. Pass transpose_b=True"),
         ((A, B[:5]), {}, ValueError, "Give both a K of 64"),
         ((A, B[0]), {}, ValueError, "b a matrix"),
-        ((A.astype(float), B), {}, TypeError, "type of a is float64.*Convert"),
+        ((A.astype(float), B), {}, TypeError, "type of a is float64.*Create it"),
         ((A, B.astype("f2")), {}, TypeError, "a is bfloat16 and b is float16"),
         (([[1.0]], B), {}, TypeError, "a is a list"),
         ((A, B), {"gpu": "h1000"}, ValueError, "'h1000'.*a100"),

@@ -99,10 +99,11 @@ def read_kernel(path: Path, defines: list[str], include_dirs: list[Path]) -> "So
 
 
 def _only_entry(source: "Source", gpu: str) -> str:
+    from tiletwin.hw.program.symbols import TEMPLATE_ADVICE
     from tiletwin.reference.base.errors import InvalidValueError
     from tiletwin.reference.base.gpus import find_gpu
     from tiletwin.simulator.loader.linker import ptx_of
-    from tiletwin.simulator.loader.names import TEMPLATE_ADVICE, entry_names
+    from tiletwin.simulator.loader.names import entry_names
     from tiletwin.simulator.ptx.parser import parse
 
     entries = entry_names(parse(ptx_of(source, find_gpu(gpu))))

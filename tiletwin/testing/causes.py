@@ -13,6 +13,7 @@ import numpy as np
 
 from tiletwin.reference.arithmetic.activations import gate_by
 from tiletwin.reference.arithmetic.epilogue import Epilogue
+from tiletwin.reference.base.arrays import adopt
 from tiletwin.reference.base.element_types import Array, bits
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
@@ -45,6 +46,7 @@ class Call:
             raise InvalidValueError(
                 "operands must be the tuple (a, b), or for SwiGLU (x, w) or (x, w, bias)."
             )
+        operands = [adopt(x, "an operand") for x in operands]
         options = {"gpu": "h100"} | options
         known = (
             *_KEYWORDS,

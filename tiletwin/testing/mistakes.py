@@ -12,7 +12,7 @@ from tiletwin.reference.arithmetic.table import INSTRUCTIONS, find_arithmetic
 from tiletwin.reference.base.arrays import to_numpy
 from tiletwin.reference.base.element_types import E2M1, E4M3, E8M0, FLOAT32, Array, bits
 from tiletwin.reference.base.errors import TiletwinError
-from tiletwin.reference.base.gpus import GPUS
+from tiletwin.reference.base.gpus import ARCHITECTURES
 from tiletwin.reference.base.integers import cdiv, round_down, round_up, spans
 from tiletwin.reference.calls.summation import Summation, plan_summation
 from tiletwin.reference.kernels.family import Product
@@ -127,7 +127,7 @@ def _promotion(product: Product[Any], a: Operand, b: Operand, right: Summation) 
 def _other_gpu(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:
     """Try each other GPU's default kernel, and then its every instruction with no other change."""
     problem, seen = product.problem, set()
-    for gpu in GPUS.values():
+    for gpu in ARCHITECTURES:
         candidates = []
         with suppress(TiletwinError):  # it cannot multiply these operands
             moved = configure(replace(problem, gpu=gpu))

@@ -34,7 +34,7 @@ def check_config(problem: Problem, config: Tcgen05Config) -> None:
     """Refuse a Blackwell config that is valid in itself, but not for this problem."""
     gpu = problem.gpu
     name = type(config).__name__
-    if gpu.capability != 100:
+    if gpu.family_capability != 100:
         raise InvalidValueError(
             f"config is a {name}, whose kernel needs tcgen05, and the {gpu.name} is {gpu.arch}. "
             "Use a B200, a MatmulConfig, or no config."

@@ -15,7 +15,7 @@ class Blackwell:
         return isinstance(config, Tcgen05Config)
 
     def default_config(self, problem: Problem) -> Tcgen05Config | None:
-        return default_config(problem) if problem.gpu.capability == 100 else None
+        return default_config(problem) if problem.gpu.family_capability == 100 else None
 
     def chains(self, problem: Problem, config: Tcgen05Config) -> Chains:
         scaled = config.scaling_kind is not None

@@ -28,7 +28,7 @@ SIZES = (32, 64, 128, 256, 512)
 
 
 def take_sync_aligned(d: Decoder) -> None:
-    d.needs_capability(100, 100)
+    d.needs_capability(100, 110)
     d.require("sync")
     d.require("aligned")
     d.whole_warp()

@@ -54,7 +54,7 @@ def warp_agent(cluster: Cluster, warp: WarpId, work: str) -> int:
 
 @instruction("tcgen05.fence::before_thread_sync")
 def fence_before(d: Decoder) -> Action:
-    d.needs_capability(100, 100)
+    d.needs_capability(100, 110)
     d.operands(0)
 
     def run(warp: Warp, lanes: Lanes) -> None:
@@ -66,7 +66,7 @@ def fence_before(d: Decoder) -> Action:
 
 @instruction("tcgen05.fence::after_thread_sync")
 def fence_after(d: Decoder) -> Action:
-    d.needs_capability(100, 100)
+    d.needs_capability(100, 110)
     d.operands(0)
 
     def run(warp: Warp, lanes: Lanes) -> None:

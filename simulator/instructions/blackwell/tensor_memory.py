@@ -172,7 +172,7 @@ class _KernelGroup:
 
 def take_cta_group(d: Decoder) -> int:
     """Read `.cta_group`, the number of CTAs that an instruction acts on."""
-    d.needs_capability(100, 100)
+    d.needs_capability(100, 110)
     return int(d.require("cta_group::1", "cta_group::2")[-1])
 
 

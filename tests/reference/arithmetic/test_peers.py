@@ -25,6 +25,7 @@ pytestmark = pytest.mark.peers
 
 ARCHITECTURES = {
     "v100": "Volta",
+    "t4": "Turing",
     "a100": "Ampere",
     "rtx3090": "Ampere",
     "l40s": "Ada Lovelace",
@@ -38,7 +39,7 @@ NARROW_PAIRS = list(itertools.product([t for t in ELEMENT_TYPES if t.itemsize ==
 DENSE = [
     (gpu, instruction, a, b, c)
     for gpu, instruction, pairs in [
-        ("v100", "mma", [(FLOAT16, FLOAT16)]),
+        *((gpu, "mma", [(FLOAT16, FLOAT16)]) for gpu in ("v100", "t4")),
         *((gpu, "mma", WIDE_PAIRS) for gpu in ("a100", "rtx3090", "h100", "b200")),
         ("l40s", "mma", WIDE_PAIRS + FP8_PAIRS),
         ("h100", "wgmma", WIDE_PAIRS + FP8_PAIRS),
@@ -71,7 +72,7 @@ def for_peer(x, axis, packed=False):
 def test_dense_instructions_equal_mmasim(gpu, instruction, a_type, b_type, c_type):
     from mmasim.nv_ptx import sim
 
-    k, d = 4 if gpu == "v100" else 32 // a_type.itemsize, c_type.replace("float", "f")
+    k, d = {"v100": 4, "t4": 8}.get(gpu, 32 // a_type.itemsize), c_type.replace("float", "f")
     types = f"{d}.{PTX_NAMES[a_type]}.{PTX_NAMES[b_type]}"
     kind = {1: "f8f6f4", 2: "f16", 4: "tf32"}[a_type.itemsize]
     if instruction == "tcgen05":
