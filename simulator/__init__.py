@@ -2,20 +2,24 @@
 
 from tiletwin.simulator.calls.checked_matmul import grouped_matmul, grouped_swiglu, matmul, swiglu
 from tiletwin.simulator.calls.checked_quantize import quantize
+from tiletwin.simulator.calls.device import Device
 from tiletwin.simulator.calls.launch import launch
 from tiletwin.simulator.calls.run import BarrierState, Run, Stop
 from tiletwin.simulator.core.findings import Finding, KernelError, SourceLine
+from tiletwin.simulator.core.streams import Stream
 from tiletwin.simulator.core.timeline import Event
-from tiletwin.simulator.machine.global_memory import Uninitialized
+from tiletwin.simulator.machine.blocks import Uninitialized
 
 __all__ = [
     "BarrierState",
+    "Device",
     "Event",
     "Finding",
     "KernelError",
     "Run",
     "SourceLine",
     "Stop",
+    "Stream",
     "Uninitialized",
     "grouped_matmul",
     "grouped_swiglu",

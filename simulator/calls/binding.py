@@ -14,7 +14,7 @@ from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.progress import Progress
 from tiletwin.simulator.calls.launch import launch
 from tiletwin.simulator.calls.run import Run
-from tiletwin.simulator.machine.global_memory import Uninitialized
+from tiletwin.simulator.machine.blocks import Uninitialized
 
 Named = Mapping[str, AnyArray | float]
 

@@ -22,7 +22,8 @@ from tiletwin.simulator.core.shared_layout import SharedLayout
 from tiletwin.simulator.loader.arguments import Arguments, as_numpy
 from tiletwin.simulator.loader.breakpoints import with_breakpoint
 from tiletwin.simulator.loader.linker import load_kernel
-from tiletwin.simulator.machine.global_memory import Uninitialized
+from tiletwin.simulator.machine.address_space import LaunchMemory
+from tiletwin.simulator.machine.blocks import Uninitialized
 from tiletwin.simulator.machine.scheduler import MAX_CHECKED_CTAS, Machine
 from tiletwin.simulator.machine.trace import Executed
 from tiletwin.simulator.replay.rounds import run_in_rounds, run_plainly
@@ -53,6 +54,7 @@ def launch(
     checks: bool = True,
     replay: bool = True,
     trace: list[Executed] | None = None,
+    memory: LaunchMemory | None = None,
 ) -> Run:
     """Run anyone's CUDA C++ or PTX with no GPU, and return what is wrong with it.
 
@@ -70,6 +72,7 @@ def launch(
     checks: with False, compute only the values, and report only what ends the run.
     replay: with False, run every cluster on its own. That gives the same, slowly.
     trace: a list that gains every step of every warp. Choose a cluster with `ctas`.
+    memory: for `Device.launch` to give. Without it, the launch has a fresh device to itself.
 
     >>> import numpy as np
     >>> source = '''extern "C" __global__ void reverse(int* x) {
@@ -101,7 +104,7 @@ def launch(
     blanks = [x if isinstance(x, Uninitialized) else Uninitialized(x) for x in uninitialized]
     runnable = loaded if stop_at is None else with_breakpoint(loaded, stop_at, source.name)
     layout = _shared_layout(loaded, gpu, geometry.shared_bytes, tuple(buffers))
-    arguments = Arguments(loaded, args, blanks)
+    arguments = Arguments(loaded, args, blanks, LaunchMemory() if memory is None else memory)
     firsts = _clusters_to_run(geometry, ctas)
     may_replay = replay and loaded.is_solitary and stop_at is None and trace is None
     _check_cta_count(len(firsts), geometry, MAX_CTAS if may_replay else MAX_CHECKED_CTAS)

@@ -96,13 +96,14 @@ class Run:
             machine.state(BankTallies).report()
             if not machine.failed:
                 machine.tally.finish()
+            machine.findings.is_muted = False
             if not machine.is_checked:
-                machine.findings.is_muted = False
                 where = machine.kernel.steps[machine.kernel.entry.start].where
                 message = (
                     "this launch computed only values, so it may have faults that are not listed."
                 )
                 machine.findings.add("unchecked", "note", where, message, fix="Turn the checks on.")
+            machine.allocations.end(machine.findings)
 
     @property
     def findings(self) -> list[Finding]:
@@ -112,6 +113,11 @@ class Run:
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
+
+    @property
+    def failed(self) -> bool:
+        """Whether an error ended the launch early, as a fault or a hang would on a GPU."""
+        return self._machine.failed
 
     def raise_on_error(self) -> None:
         """Raise `KernelError` if any finding is an error."""

@@ -9,7 +9,7 @@ from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.waits import Waits
-from tiletwin.simulator.ptx.syntax import Function, Instruction, Variable
+from tiletwin.simulator.ptx.syntax import Function, Instruction
 
 if TYPE_CHECKING:
     from tiletwin.simulator.core.stretches import Stretch
@@ -53,6 +53,17 @@ class Routine:
     address_slots: dict[int, int] = field(default_factory=dict)  # hold frame base + this offset
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GlobalVariable:
+    """A `__device__` or `__constant__` variable. Its bytes after the `initial` ones start as 0."""
+
+    name: str
+    region: int
+    size: int
+    is_constant: bool
+    initial: Array
+
+
 @dataclass
 class Kernel:
     """An entry and the functions that it calls. It holds nothing of any one launch."""
@@ -71,7 +82,7 @@ class Kernel:
     dynamic_shared_start: int
     uses_reserved_shared: bool
     is_solitary: bool  # nothing in it is meant to hear from another cluster, or of the time
-    global_variables: list[tuple[Variable, Array]]  # with their first bytes, in order of region
+    global_variables: dict[int, GlobalVariable]  # all of the module's, by region
 
     def fresh_registers(self, warp: "WarpView") -> list[Array]:
         registers = self.initial_registers.copy()

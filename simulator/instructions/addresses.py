@@ -7,8 +7,7 @@ from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.shared_layout import RANK_SHIFT
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.machine.addressing import WINDOWS
-from tiletwin.simulator.machine.global_memory import (
-    FIRST_FREE_REGION,
+from tiletwin.simulator.machine.regions import (
     LOCAL_REGION,
     PARAMETER_REGION,
     REGION_BITS,
@@ -73,8 +72,8 @@ def is_in_space(d: Decoder) -> Action:
     def run(warp: Warp, lanes: Lanes) -> None:
         addresses = warp.registers[address]
         regions = addresses >> REGION_BITS
-        variables = enumerate(warp.machine.kernel.global_variables, FIRST_FREE_REGION)
-        constant = np.isin(regions, [i for i, (v, _) in variables if v.space == "const"])
+        variables = warp.machine.kernel.global_variables.values()
+        constant = np.isin(regions, [each.region for each in variables if each.is_constant])
         if space in own_region:
             inside = regions == own_region[space]
         elif space == "const":

@@ -13,8 +13,9 @@ from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.machine.addressing import find_allocation
 from tiletwin.simulator.machine.batch import leading
-from tiletwin.simulator.machine.global_memory import REGION_BITS, Allocation
+from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.memory import GARBAGE
+from tiletwin.simulator.machine.regions import REGION_BITS
 from tiletwin.simulator.machine.shared_memory import Tile
 from tiletwin.simulator.machine.tensor_map import TmaMap
 from tiletwin.simulator.machine.warp import Warp, WarpAccess

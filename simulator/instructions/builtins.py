@@ -13,7 +13,7 @@ from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.instructions.control import BUILTINS
 from tiletwin.simulator.instructions.loads import load
-from tiletwin.simulator.machine.global_memory import LOCAL_REGION, REGION_BITS
+from tiletwin.simulator.machine.regions import LOCAL_REGION, REGION_BITS
 from tiletwin.simulator.machine.warp import Warp
 
 MAX_PRINTS = 100_000  # a GPU's buffer overflows too

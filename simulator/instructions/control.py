@@ -159,8 +159,8 @@ def call(d: Decoder) -> Action:
         return _call_builtin(d.routine, BUILTINS[declared.name], arguments, results)
 
     entries = {
-        number: enter
-        for number, callee in enumerate(d.linker.routines.values(), 1)
+        d.linker.symbols.find(None, name)[1]: enter
+        for name, callee in d.linker.routines.items()
         if declared in (None, callee.function) and (enter := _entry(d, callee, arguments, results))
     }
     if declared is not None and not entries:

@@ -17,8 +17,8 @@ from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.mbarriers import barriers_of
 from tiletwin.simulator.machine.addressing import check_alignment, find_allocation, find_shared
 from tiletwin.simulator.machine.batch import leading
-from tiletwin.simulator.machine.global_memory import REGION_BITS
 from tiletwin.simulator.machine.mbarrier import MBarrier
+from tiletwin.simulator.machine.regions import REGION_BITS
 from tiletwin.simulator.machine.scheduler import AsyncOperation
 from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
 from tiletwin.simulator.ptx.syntax import Not, Register

@@ -70,6 +70,9 @@ class Update:
             memory.check_writeable(offsets, size, access)
             every_row = batch.defer(memory, Reduction(every_row, values[0], self.reduce))
             memory.agree_on_written(every_row, size, access)
+            if memory.footprint is not None:
+                for writes in False, True:
+                    memory.footprint.add(access.site, every_row, size, writes)
             values = [leading(values[0], 2)]
         found, after = self._in_turn(offsets, before, values)
         memory.write(offsets, after, access)
@@ -80,7 +83,10 @@ class Update:
         """Update any number of pieces with no check, where nobody asks what each one found."""
         places, which = np.unique(offsets, return_inverse=True)
         before = memory.peek(places, values.shape[-1])
-        totals, terms = before.view(self._native).copy(), values.view(self._native)
+        totals, terms = (
+            before.view(self._native).copy(),
+            np.ascontiguousarray(values).view(self._native),
+        )
         if self._ufunc is not None:
             for column in range(totals.shape[1]):
                 self._ufunc.at(totals[:, column], which, terms[:, column])

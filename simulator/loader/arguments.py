@@ -14,15 +14,10 @@ from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.integers import round_up
 from tiletwin.simulator.core.kernel import Kernel
 from tiletwin.simulator.loader.names import plain_name
-from tiletwin.simulator.machine.global_memory import (
-    FIRST_FREE_REGION,
-    GRID_REGION,
-    PARAMETER_REGION,
-    Allocation,
-    Uninitialized,
-    allocation_address,
-    overlapping_groups,
-)
+from tiletwin.simulator.machine.address_space import LaunchMemory
+from tiletwin.simulator.machine.blocks import Uninitialized
+from tiletwin.simulator.machine.global_memory import Allocation
+from tiletwin.simulator.machine.regions import GRID_REGION, PARAMETER_REGION, allocation_address
 from tiletwin.simulator.machine.tensor_map import ELEMENT_TYPES, FP4_PADDED, TmaMap
 
 _POINTER_BYTES, _MAP_BYTES, _MAP_ALIGNMENT = 8, 128, 64
@@ -39,7 +34,11 @@ class Arguments:
     """The global memory of one launch. `tensor_maps` names each map by its own address."""
 
     def __init__(
-        self, kernel: Kernel, args: Sequence[object], blanks: Sequence[Uninitialized]
+        self,
+        kernel: Kernel,
+        args: Sequence[object],
+        blanks: Sequence[Uninitialized],
+        memory: LaunchMemory,
     ) -> None:
         function, names = kernel.entry.function, kernel.parameter_names
         if not isinstance(args, list | tuple):
@@ -51,29 +50,19 @@ class Arguments:
                 f"{plain_name(function.name)} ({where}) takes {len(names)}: "
                 f"{', '.join(names) or 'none'}."
             )
-        self.allocations: dict[int, Allocation] = {}
+        self.allocations = memory
         self.tensor_maps: dict[int, str] = {}
-        self._addresses: dict[int, int] = {}  # by the id of an array
-        self._place_variables(kernel)
-        self._place_arrays(dict(_arrays_in(names, args)), blanks)
+        memory.space.variables |= kernel.global_variables
+        arrays = dict(_arrays_in(names, args))
+        addresses = memory.place(arrays, blanks)
+        self._addresses = {id(array): addresses[name] for name, array in arrays.items()}
         self._place_parameters(kernel, args)
         # The driver gives a cooperative launch two words, for the barrier of its grid.
         workspace = _aligned_bytes(8).view(np.uint32)
-        self.allocations[GRID_REGION] = Allocation(GRID_REGION, {"the grid's barrier": workspace})
+        self._place(GRID_REGION, "the grid's barrier", workspace)
 
-    def _place_variables(self, kernel: Kernel) -> None:
-        for region, (variable, initial) in enumerate(kernel.global_variables, FIRST_FREE_REGION):
-            data = _aligned_bytes(variable.size)
-            data[: len(initial)] = initial
-            data.flags.writeable = variable.space == "global"
-            self.allocations[region] = Allocation(region, {plain_name(variable.name): data})
-
-    def _place_arrays(self, arrays: dict[str, Array], blanks: Sequence[Uninitialized]) -> None:
-        for group in overlapping_groups(arrays):
-            region = FIRST_FREE_REGION + len(self.allocations)
-            allocation = self.allocations[region] = Allocation(region, group, blanks)
-            allocation.is_argument = True
-            self._addresses |= {id(array): allocation.address_of(array) for array in group.values()}
+    def _place(self, region: int, name: str, data: Array) -> None:
+        self.allocations[region] = Allocation(allocation_address(region), {name: data})
 
     def _place_parameters(self, kernel: Kernel, args: Sequence[object]) -> None:
         function, memory = kernel.entry.function, _aligned_bytes(kernel.parameter_bytes)
@@ -96,12 +85,14 @@ class Arguments:
             for within, map_name in packed.maps:
                 self.tensor_maps[allocation_address(PARAMETER_REGION) + offset + within] = map_name
         memory.flags.writeable = False
-        self.allocations[PARAMETER_REGION] = Allocation(PARAMETER_REGION, {"parameters": memory})
+        self._place(PARAMETER_REGION, "parameters", memory)
 
     def _pack(self, name: str, value: object) -> _Packed:
         if value is None or isinstance(value, np.ndarray):
             address = 0 if value is None else self._addresses[id(value)]
             return _Packed(address.to_bytes(_POINTER_BYTES, "little"), _POINTER_BYTES)
+        if isinstance(value, bytes):
+            return _Packed(value, 1)
         if isinstance(value, np.generic):
             return _Packed(value.tobytes(), alignment_of(value.dtype))
         if isinstance(value, TensorMap):
@@ -166,7 +157,7 @@ def _arrays_in(names: Sequence[str], values: Sequence[object]) -> Iterator[tuple
         array = value.array if isinstance(value, TensorMap) else value
         if isinstance(array, np.ndarray) and not array.dtype.hasobject:
             yield name, array
-        elif isinstance(value, TensorMap) or not isinstance(value, np.generic | None):
+        elif isinstance(value, TensorMap) or not isinstance(value, np.generic | bytes | None):
             raise InvalidTypeError(
                 f"{name} has the type {type(array).__name__}, but an argument must be a numpy "
                 "array of numbers, a numpy scalar such as numpy.int32(5), None, a TensorMap of a "

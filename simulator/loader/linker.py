@@ -100,7 +100,7 @@ class Linker:
         self.lines = SourceMap(source, ptx, self.module)
         functions = functions_in_use(self.module, find_entry(self.module, entry))
         self.routines = {function.name: Routine(function) for function in functions}
-        self.symbols = Symbols(self.module, functions)
+        self.symbols = Symbols(self.module, functions, ptx)
         self.registers: list[Array] = []
         self.per_warp: dict[int, Callable[[Warp], Array]] = {}
         self.fusable: set[int] = set()  # the ids of adds that ptxas may fuse with a multiply

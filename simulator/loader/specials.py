@@ -10,7 +10,7 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.core.lanes import LANE_IDS
 from tiletwin.simulator.core.shared_layout import RANK_SHIFT, RESERVED_OFFSET
-from tiletwin.simulator.machine.global_memory import GRID_REGION, allocation_address
+from tiletwin.simulator.machine.regions import GRID_REGION, allocation_address
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.warp import Warp

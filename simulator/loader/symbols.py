@@ -2,22 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
-from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.shared_memory import Buffer
-from tiletwin.simulator.alu import constant_bits
+from tiletwin.simulator.core.kernel import GlobalVariable
 from tiletwin.simulator.core.shared_layout import FIRST_OFFSET
 from tiletwin.simulator.loader.names import plain_name
-from tiletwin.simulator.machine.global_memory import (
-    FIRST_FREE_REGION,
-    PARAMETER_REGION,
-    allocation_address,
-)
+from tiletwin.simulator.loader.variables import function_addresses, module_variables
+from tiletwin.simulator.machine.regions import PARAMETER_REGION, allocation_address
 from tiletwin.simulator.ptx.syntax import (
-    TYPE_BITS,
     Address,
     Function,
     Module,
@@ -28,7 +21,7 @@ from tiletwin.simulator.ptx.syntax import (
     Vector,
 )
 
-MAX_VARIABLE_BYTES = 256 << 20  # of a kernel's own __device__ and __constant__ variables together
+MAX_VARIABLE_BYTES = 16 << 30  # of a module's __device__ and __constant__ variables together
 MAX_PARAMETER_BYTES = 32764
 
 
@@ -54,9 +47,20 @@ def names_in_use(module: Module, entry: Function) -> dict[str, None]:
         if name in module.functions:
             for instruction in module.functions[name].body:
                 pending += _symbols_in(instruction.operands)
+                # A pointer to a function may come from the host, or from another kernel.
+                if instruction.opcode == "call" and not isinstance(instruction.operands[1], Symbol):
+                    pending += _address_taken(module)
         elif name in module.variables:
             pending += _symbols_in(module.variables[name].initial)
     return found
+
+
+def _address_taken(module: Module) -> Iterator[str]:
+    """The functions that anything in the module names, other than to call them."""
+    operands: list[Operand] = [x for each in module.variables.values() for x in each.initial]
+    for function in module.functions.values():
+        operands += [x for each in function.body if each.opcode == "mov" for x in each.operands]
+    return (name for name in _symbols_in(operands) if name in module.functions)
 
 
 def _symbols_in(operands: Iterable[Operand | None]) -> Iterator[str]:
@@ -70,20 +74,20 @@ def _symbols_in(operands: Iterable[Operand | None]) -> Iterator[str]:
 
 
 class Symbols:
-    """Places what `functions` use. A function's address is its number among them, from 1."""
+    """Places what `functions` use, the first of which is the entry."""
 
-    def __init__(self, module: Module, functions: list[Function]) -> None:
+    def __init__(self, module: Module, functions: list[Function], ptx: str) -> None:
         entry = functions[0]
         used = names_in_use(module, entry)
         # A key is (function, name), or ("", name) for what the whole module sees.
         variables = {("", name): v for name, v in module.variables.items() if name in used}
         variables |= {(f.name, name): v for f in functions for name, v in f.variables.items()}
         self._places: dict[tuple[str, str], tuple[str, int]] = {
-            ("", function.name): ("generic", number) for number, function in enumerate(functions, 1)
+            ("", name): ("generic", number) for name, number in function_addresses(module).items()
         }
         self._place_parameters(entry)
         self._place_shared({key: v for key, v in variables.items() if v.space == "shared"})
-        self._place_globals({k: v for k, v in variables.items() if v.space in ("global", "const")})
+        self._place_globals(module_variables(ptx))
 
     def find(self, function: Function | None, name: str) -> tuple[str, int]:
         """A symbol's state space and its address there."""
@@ -130,24 +134,14 @@ class Symbols:
             self._places[key] = "shared", self.dynamic_start
             self.dynamic_name = plain_name(variable.name)
 
-    def _place_globals(self, variables: dict[tuple[str, str], Variable]) -> None:
+    def _place_globals(self, variables: dict[tuple[str, str], GlobalVariable]) -> None:
         total = sum(variable.size for variable in variables.values())
         if total > MAX_VARIABLE_BYTES:
             raise InvalidValueError(
                 f"the kernel's global variables take {total} bytes, and the limit is "
                 f"{MAX_VARIABLE_BYTES}. Pass large data in arrays."
             )
-        for region, (key, variable) in enumerate(variables.items(), FIRST_FREE_REGION):
-            self._places[key] = variable.space, allocation_address(region)
-        self.global_variables = [(v, self._initial_bytes(v)) for v in variables.values()]
-
-    def _initial_bytes(self, variable: Variable) -> Array:
-        size = TYPE_BITS[variable.type] // 8
-        values = [
-            self.find(None, value.name)[1] + value.offset
-            if isinstance(value, Symbol)
-            else constant_bits(value, variable.type)
-            for value in variable.initial
-        ]
-        data = b"".join((value % 256**size).to_bytes(size, "little") for value in values)
-        return np.frombuffer(data[: variable.size], np.uint8)
+        for key, variable in variables.items():
+            space = "const" if variable.is_constant else "global"
+            self._places[key] = space, allocation_address(variable.region)
+        self.global_variables = {variable.region: variable for variable in variables.values()}

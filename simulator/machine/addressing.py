@@ -14,13 +14,9 @@ from tiletwin.simulator.core.lanes import lanes_of
 from tiletwin.simulator.core.shared_layout import RANK_SHIFT
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.cta import Cta
-from tiletwin.simulator.machine.global_memory import (
-    LOCAL_REGION,
-    REGION_BITS,
-    SHARED_REGION,
-    Allocation,
-)
+from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.memory import LocalMemory, Memory
+from tiletwin.simulator.machine.regions import LOCAL_REGION, REGION_BITS, SHARED_REGION
 from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 # What to add to an address in each space to make it generic.
@@ -53,14 +49,7 @@ def find_memory(warp: Warp, space: str, address: int) -> tuple[Memory | LocalMem
 def find_allocation(warp: Warp, address: int) -> Allocation:
     if allocation := warp.machine.allocations.get(address >> REGION_BITS):
         return allocation
-    what = "a null pointer" if address == 0 else "in none of the kernel's arrays"
-    if 0 < address < 1 << 32:
-        what = "an offset from a null pointer, or a shared address that is not generic"
-    raise Trap(
-        "out-of-bounds",
-        f"{warp} uses the address {address % 2**64:#x}, which is {what}.",
-        "Check the pointer and its state space. A kernel reaches only the arrays that it is given.",
-    )
+    raise warp.machine.allocations.missing(address, warp)
 
 
 def find_shared(warp: Warp, address: int) -> tuple[Cta, int]:

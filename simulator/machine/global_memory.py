@@ -1,7 +1,4 @@
-"""Global memory: the caller's own arrays, in place, each in its own vast stretch of addresses.
-
-A stray address therefore lands near the array that it was meant for, and the finding can name it.
-"""
+"""Global memory as one launch sees it: arrays of the host's, in place."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,44 +8,22 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tiletwin.reference.base.element_types import Array
-from tiletwin.reference.base.errors import InvalidTypeError
 from tiletwin.simulator.checks.dependent_launch import check_follows_previous_kernel
 from tiletwin.simulator.checks.shadow import PagedShadow
 from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.core.clocks import PROXY_GLOBAL
 from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.footprints import Footprint
 from tiletwin.simulator.machine.batch import leading
-from tiletwin.simulator.machine.memory import Memory
+from tiletwin.simulator.machine.memory import Memory, as_pieces, piece_type
 from tiletwin.simulator.machine.trace import Transfer
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.warp import WarpAccess
 
-# The top bits of a generic address choose a region. An allocation starts halfway through its own.
-REGION_BITS = 44
-SHARED_REGION, LOCAL_REGION, PARAMETER_REGION, GRID_REGION, FIRST_FREE_REGION = 1, 2, 3, 4, 5
+RAW = np.dtype("V1")  # memory that was allocated in bytes, and has no elements to name
 
 _KEPT_ALIGNMENT = 16
-
-
-def allocation_address(region: int) -> int:
-    return (2 * region + 1) << REGION_BITS - 1
-
-
-class Uninitialized:
-    """Marks an array as holding nothing yet, so that a read of an unwritten byte is a finding.
-
-    It remembers what has been written, so one marker can follow an array through several launches.
-    """
-
-    def __init__(self, array: Array) -> None:
-        if not isinstance(array, np.ndarray):
-            raise InvalidTypeError(
-                f"only a numpy array can be uninitialized, and this is a {type(array).__name__}."
-            )
-        self.array = array
-        low, high = byte_bounds(array)
-        self.written = np.zeros(high - low, bool)
 
 
 @dataclass(frozen=True)
@@ -83,6 +58,8 @@ class Window:
     def describe(self, offset: int) -> str:
         """Name the element at or before `offset`, such as `a[3, 17]`."""
         rest, index = offset - self.start, [0] * self.array.ndim
+        if self.array.dtype == RAW:
+            return f"byte {rest} of {self.name}"
         for axis in np.argsort(np.abs(self.array.strides))[::-1]:
             stride, size = self.array.strides[axis], self.array.shape[axis]
             if stride and size > 1:
@@ -105,35 +82,38 @@ class _HostBytes:
         }
 
 
+def host_bytes(arrays: Sequence[Array]) -> tuple[int, Array]:
+    """The host's address of some arrays' bytes, and those bytes, with any gaps between them."""
+    bounds = list(map(byte_bounds, arrays))
+    origin = min(low for low, _ in bounds) // _KEPT_ALIGNMENT * _KEPT_ALIGNMENT
+    size = max(high for _, high in bounds) - origin
+    return origin, np.asarray(_HostBytes(origin, size, list(arrays)))
+
+
 class Allocation(Memory):
-    """Arrays that overlap, and so share addresses. The gaps between elements are off limits."""
+    """Arrays that overlap, and so share addresses. The gaps between elements are off limits.
+
+    `written` has a flag for each byte of `data`, or is None if all of them have been written.
+    """
 
     def __init__(
-        self, region: int, arrays: dict[str, Array], blanks: Sequence[Uninitialized] = ()
+        self, address: int, arrays: dict[str, Array], written: Array | None = None
     ) -> None:
-        bounds = [byte_bounds(array) for array in arrays.values()]
-        self.origin = min(low for low, _ in bounds) // _KEPT_ALIGNMENT * _KEPT_ALIGNMENT
-        size = max(high for _, high in bounds) - self.origin
-        data = np.asarray(_HostBytes(self.origin, size, list(arrays.values())))
-        shadow = PagedShadow(size, self.describe, PROXY_GLOBAL) if data.flags.writeable else None
+        self.origin, data = host_bytes(list(arrays.values()))
+        is_writeable = data.flags.writeable
+        shadow = PagedShadow(len(data), self.describe, PROXY_GLOBAL) if is_writeable else None
         super().__init__(data, shadow)
-        self.address = allocation_address(region)
+        self.address = address
+        self.written = written
+        self.footprint: Footprint | None = None
         self.is_argument = False
         self.windows = [Window.of(name, array, self.origin) for name, array in arrays.items()]
         self._writeable = [window for window in self.windows if window.array.flags.writeable]
-        self._blanks = [
-            (Window.of("", blank.array, self.origin), blank.written)
-            for blank in blanks
-            if any(np.may_share_memory(blank.array, array) for array in arrays.values())
-        ]
 
     def forget_accesses(self) -> None:
         """Start the checks afresh, for a launch that is run again."""
         self.shadow = PagedShadow(len(self.data), self.describe, PROXY_GLOBAL)
         self.releases.clear()
-
-    def address_of(self, array: Array) -> int:
-        return self.address + int(array.ctypes.data) - self.origin
 
     def describe(self, offset: int) -> str:
         holders = [window for window in self.windows if window.holds(np.array([offset]), 1)[0]]
@@ -173,7 +153,7 @@ class Allocation(Memory):
     @property
     def planes(self) -> list[tuple[Array, int]]:
         """Every array of bytes that a write changes, with the offset at which it starts."""
-        return [(self.data, 0), *((written, window.start) for window, written in self._blanks)]
+        return [(plane, 0) for plane in (self.data, self.written) if plane is not None]
 
     def admit(self, offsets: Array, size: int, access: "WarpAccess", *, writes: bool) -> Array:
         own, machine = leading(offsets), access.warp.machine
@@ -187,6 +167,8 @@ class Allocation(Memory):
             offsets = machine.batch.admit(self, offsets, size, writes=writes)
             if not writes:
                 self.agree_on_written(offsets, size, access)
+        if self.footprint is not None:
+            self.footprint.add(access.site, offsets, size, writes)
         return offsets
 
     def check_writeable(self, offsets: Array, size: int, access: Access) -> None:
@@ -197,15 +179,14 @@ class Allocation(Memory):
 
     def agree_on_written(self, offsets: Array, size: int, access: Access) -> None:
         """A follower has the leader's findings only if the same of its bytes are unwritten."""
-        if offsets.ndim > 1 and access.warp.machine.is_checked:
-            for window, written in self._blanks:
-                access.warp.agree(self._flags(window, written, offsets, size), 2)
+        if offsets.ndim > 1 and access.warp.machine.is_checked and self.written is not None:
+            access.warp.agree(self._flags(self.written, offsets, size), 2)
 
     def check_read(self, offsets: Array, size: int, access: Access) -> None:
         if self.shadow is not None:
             self.shadow.read(offsets, size, access)
-        for window, written in self._blanks:
-            self.report_unwritten(offsets, self._flags(window, written, offsets, size), access)
+        if self.written is not None:
+            self.report_unwritten(offsets, self._flags(self.written, offsets, size), access)
 
     def put(self, offsets: Array, data: Array, access: "WarpAccess") -> None:
         batch = access.warp.machine.batch
@@ -217,23 +198,25 @@ class Allocation(Memory):
 
     def poke(self, offsets: Array, data: Array) -> None:
         super().poke(offsets, data)
-        size = data.shape[-1]
-        for window, written in self._blanks:
-            inside = offsets[window.holds(offsets, size)]
-            written[(inside - window.start)[:, None] + np.arange(size)] = True
+        if self.written is not None:
+            size = data.shape[-1]
+            _in_pieces(self.written, size)[offsets >> size.bit_length() - 1] = as_pieces(
+                np.ones(size, bool)
+            )
 
     @staticmethod
-    def _flags(window: Window, written: Array, offsets: Array, size: int) -> Array:
-        """Whether each byte [..., piece, size] has been written, or is outside the blank array."""
-        index = (offsets - window.start)[..., None] + np.arange(size)
-        flags: Array = written.take(index, mode="clip")
-        return flags if flags.all() else flags | ~window.holds(offsets, size)[..., None]
+    def _flags(written: Array, offsets: Array, size: int) -> Array:
+        """Whether each byte [..., piece, size] has been written."""
+        pieces = _in_pieces(written, size).take(offsets >> size.bit_length() - 1)
+        return pieces.view(bool).reshape(*pieces.shape, size)
 
     def _stray(self, offset: int, size: int, what: str) -> Trap:
         window = min(self.windows, key=lambda window: abs(offset - window.start))
         low, high = byte_bounds(window.array)
         distance, span = offset - window.start, high - low
-        array = f"{window.name} ({window.array.dtype.name}, shape {window.array.shape})"
+        array = window.name
+        if window.array.dtype != RAW:
+            array += f" ({window.array.dtype.name}, shape {window.array.shape})"
         fix = "Check the index, and guard the edge where the size is not a multiple of the tile."
         if distance < 0:
             place = f"{-distance} bytes before the start of {array}"
@@ -246,6 +229,10 @@ class Allocation(Memory):
             place += ". Its index is 2**32 too small, so a 32-bit product has overflowed"
             fix = "Widen the index to 64 bits before multiplying."
         return Trap("out-of-bounds", f"this {what} touches {size} bytes at {place}.", fix)
+
+
+def _in_pieces(flags: Array, size: int) -> Array:
+    return flags[: len(flags) // size * size].view(piece_type(size))
 
 
 def overlapping_groups(arrays: dict[str, Array]) -> list[dict[str, Array]]:

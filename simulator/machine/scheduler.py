@@ -26,10 +26,10 @@ from tiletwin.simulator.core.stretches import Memo, Stretch
 from tiletwin.simulator.core.timeline import Timeline
 from tiletwin.simulator.core.views import MachineView
 from tiletwin.simulator.core.waits import Signal
+from tiletwin.simulator.machine.address_space import LaunchMemory
 from tiletwin.simulator.machine.batch import Batch
 from tiletwin.simulator.machine.cta import Cluster, Cta
 from tiletwin.simulator.machine.execution import run_warp
-from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.trace import Executed, Transfer
 from tiletwin.simulator.machine.warp import Warp
 
@@ -63,7 +63,7 @@ class Machine(MachineView):
         gpu: Gpu,
         geometry: Geometry,
         shared_layout: SharedLayout,
-        allocations: dict[int, Allocation],
+        allocations: LaunchMemory,
         tensor_maps: dict[int, str],
         *,
         seed: int,
