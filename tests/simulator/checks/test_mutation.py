@@ -38,8 +38,8 @@ CALLS = {
     ),
     "widening": lambda seed: product(
         16,
-        64,
-        1024,
+        128,
+        768,
         b="mxfp4",
         seed=seed,
         mma_shape=(64, 16, 16),
