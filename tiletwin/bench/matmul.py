@@ -27,6 +27,7 @@ LARGE: list[Shape] = [
     (4096, 7168, 2048),
 ]
 DECODE: list[Shape] = [(128, 14336, 4096), (16, 14336, 4096)]
+WEIGHTS = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]  # N and K, of Llama 3 8B
 SWIGLU: list[Shape] = [(4096, 14336, 4096), (4096, 2048, 7168), (8192, 3072, 1024), DECODE[1]]
 
 
@@ -67,18 +68,31 @@ def suites() -> list[Suite]:
         Suite("bfloat16, large shapes", "cuBLAS", 1.0, cases(bfloat16, LARGE)),
         Suite("bfloat16, decode shapes", "cuBLAS", 1.0, cases(bfloat16, DECODE)),
         Suite("bfloat16, random shapes", "cuBLAS", 0.95, cases(bfloat16, random_shapes())),
-        Suite("Blockwise FP8, large shapes", "cuBLAS blockwise", 1.1, cases(blockwise, LARGE)),
+        Suite("Blockwise FP8, large shapes", "cuBLAS blockwise", 1.13, cases(blockwise, LARGE)),
         Suite(
             "MX and NVFP4 on both operands",
             "dequantize, then cuBLAS",
             1.0,
             [partial(both_scaled, LARGE[1], format) for format in ("mxfp8", "mxfp4", "nvfp4")],
         ),
-        Suite(
-            "4-bit weights",
-            "cuBLAS bfloat16",
-            2.0,
-            [partial(packed_weights, DECODE[1], format) for format in ("mxfp4", "nvfp4")],
+        Suite("FP8 with fast sums", "torch._scaled_mm", 1.02, cases(fast_fp8, LARGE)),
+        Suite("FP8 by row", "torch._scaled_mm", 1.05, cases(fp8_by_row, LARGE)),
+        Suite("int8 by row", "torch._int_mm", 1.4, cases(int8_by_row, LARGE)),
+        *(
+            Suite(
+                f"{name} weights, {rows}",
+                "cuBLAS bfloat16",
+                target,
+                cases(
+                    partial(packed_weights, format=format), [(m, *nk) for m in ms for nk in WEIGHTS]
+                ),
+            )
+            for rows, ms, target in [
+                ("M ≤ 16", (1, 16), 1.8),
+                ("M = 64", (64,), 1.55),
+                ("M ≥ 256", (256, 1024), 0.97),
+            ]
+            for name, format in [("MXFP4", "mxfp4"), ("NVFP4", "nvfp4"), ("int4", "int4_1x128")]
         ),
         Suite("Fused SwiGLU", "cuBLAS and one elementwise kernel", 1.05, cases(swiglu, SWIGLU)),
     ]
@@ -109,6 +123,28 @@ def blockwise(shape: Shape) -> Timing:
     operands = (a.data, b.data.T, column_major, b.scales.T)
     peer = partial(torch._scaled_mm, *operands, out_dtype=torch.bfloat16)
     return _race("blockwise FP8", shape, a, b, peer)
+
+
+def fast_fp8(shape: Shape) -> Timing:
+    return _against_scaled_mm(shape, "fp8_tensor", use_fast_accum=True)
+
+
+def fp8_by_row(shape: Shape) -> Timing:
+    return _against_scaled_mm(shape, "fp8_row", use_fast_accum=False)
+
+
+def _against_scaled_mm(shape: Shape, format: str, **keywords: Any) -> Timing:
+    torch = require_torch()
+    a, b = _operands(shape, format, format)
+    operands = (a.data, b.data.T, a.scales, b.scales.T)
+    peer = partial(torch._scaled_mm, *operands, out_dtype=torch.bfloat16, **keywords)
+    return _race(format, shape, a, b, peer, **keywords)
+
+
+def int8_by_row(shape: Shape) -> Timing:
+    """The peer stores its sums as int32, and applies no scales."""
+    a, b = _operands(shape, "int8_row", "int8_row")
+    return _race("int8_row", shape, a, b, partial(require_torch()._int_mm, a.data, b.data.T))
 
 
 def both_scaled(shape: Shape, format: str) -> Timing:
@@ -151,11 +187,11 @@ def _operands(shape: Shape, a_kind: str, b_kind: str) -> tuple[Any, Any]:
     return normal(a_kind, m, k), normal(b_kind, n, k)
 
 
-def _race(case: str, shape: Shape, a: Operand, b: Operand, peer: Callable[[], Any]) -> Timing:
+def _race(
+    case: str, shape: Shape, a: Operand, b: Operand, peer: Callable[[], Any], **keywords: Any
+) -> Timing:
     function = "swiglu" if case == "swiglu" else "matmul"
-    keywords: dict[str, Any] = (
-        {"order": "interleaved"} if case == "swiglu" else {"transpose_b": True}
-    )
+    keywords |= {"order": "interleaved"} if case == "swiglu" else {"transpose_b": True}
     ours = partial(getattr(hw, function), a, b, **keywords)
     if not has_reference_bits(ours(), partial(getattr(reference, function), **keywords), a, b):
         raise hw.DeviceError(f"{case} at {shape} differs from the reference. Please report this.")
