@@ -6,18 +6,29 @@ simulator binds them to numpy arrays, so both run the very same launches.
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from numbers import Integral
 from typing import TypeAlias
 
 import numpy as np
 
 from tiletwin.hw.program.source import Source
+from tiletwin.hw.program.tensor_map import (
+    ATOMS,
+    ELEMENT_BITS,
+    ELEMENTS,
+    L2_PROMOTIONS,
+    SWIZZLE_MODES,
+    TmaMap,
+)
 from tiletwin.reference.base.arrays import AnyArray
-from tiletwin.reference.base.element_types import Array, DType
+from tiletwin.reference.base.element_types import BFLOAT16, Array, DType
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.shared_memory import Buffer
+from tiletwin.reference.layouts.swizzle import swizzle_period
 
 Dim3: TypeAlias = tuple[int, int, int]
 
@@ -130,14 +141,87 @@ class TensorMap:
     """A kernel argument that describes `array` to TMA, as a `CUtensorMap` does.
 
     `box` is the tile that one copy moves, in the array's axis order. `swizzle` is 0, 32, 64 or 128
-    bytes. With `fp4_padded`, `array` is uint8 with two FP4 values a byte, the box's last size is 64
-    (bytes), and every 8 bytes land in 16 of shared memory; the kernel's coordinates count values.
+    bytes, and `atom` is what stays together under the widest. A copy takes every n-th element along
+    an axis whose `element_strides` is n, and fills what is outside the array with zeros, or with
+    NaNs under `nan_fill`.
+
+    `element` is the PTX type of the elements, if it is not the array's own. With a 4-bit or 6-bit
+    type, the array is uint8 and `box` counts its bytes, but the kernel's coordinates count values.
+    `fp4_padded` is short for "b4x16_p64", under which every 8 bytes land in 16 of shared memory.
     """
 
     array: AnyArray | View
     box: tuple[int, ...]
     swizzle: int = 0
     fp4_padded: bool = False
+    _: KW_ONLY
+    element: str | None = None
+    element_strides: tuple[int, ...] | None = None
+    nan_fill: bool = False
+    atom: str = "16B"
+    l2_promotion: int = 128
+
+    def at(self, address: int) -> TmaMap:
+        """Check the map, and give its fields for an array that starts at `address`."""
+        array, element = self.array, self._element()
+        steps = (1,) * len(array.shape) if self.element_strides is None else self.element_strides
+        for name, sizes in (("box", self.box), ("element_strides", steps)):
+            if not isinstance(sizes, Sequence) or not all(isinstance(x, Integral) for x in sizes):
+                raise InvalidTypeError(f"{name} is {sizes!r}, but must be a tuple of integers.")
+        if array.shape and array.shape[-1] > 1 and array.strides[-1] != array.dtype.itemsize:
+            raise InvalidValueError(
+                f"a tensor map's last axis has a stride of {array.strides[-1]} bytes, but TMA "
+                "needs it contiguous. Transpose the array and the box, or copy the array."
+            )
+        swizzle_period(self.swizzle)
+        if (self.swizzle, self.atom) not in SWIZZLE_MODES:
+            raise InvalidValueError(
+                f"atom is {self.atom!r} with a swizzle of {self.swizzle}, but must be '16B', or "
+                f"one of {ATOMS[1:]} with a swizzle of 128."
+            )
+        if self.l2_promotion not in L2_PROMOTIONS:
+            raise InvalidValueError(
+                f"l2_promotion is {self.l2_promotion!r}, but must be one of {L2_PROMOTIONS} bytes."
+            )
+
+        def in_elements(sizes: Sequence[int]) -> list[int]:
+            inner = [8 * array.dtype.itemsize * int(x) // ELEMENT_BITS[element] for x in sizes[-1:]]
+            return [*inner, *sizes[-2::-1]]
+
+        return TmaMap.tiled(
+            element=element,
+            address=address,
+            sizes=in_elements(array.shape),
+            strides=array.strides[-2::-1],
+            box=in_elements(self.box),
+            element_strides=steps[::-1],
+            swizzle_mode=SWIZZLE_MODES.index((self.swizzle, self.atom)),
+            l2_promotion=L2_PROMOTIONS.index(self.l2_promotion),
+            nan_fill=self.nan_fill,
+        )
+
+    def _element(self) -> str:
+        """A reduction goes by the type, so only what TMA has no name for travels as bare bits."""
+        dtype = self.array.dtype
+        if dtype.itemsize not in (1, 2, 4, 8) or dtype.hasobject:
+            raise InvalidTypeError(
+                f"a tensor map's array is {dtype}, but TMA moves numbers of 1, 2, 4 or 8 bytes."
+            )
+        bits = 8 * dtype.itemsize
+        named = "b4x16_p64" if self.fp4_padded and self.element is None else self.element
+        if named is None:
+            kind = "bf" if dtype == BFLOAT16 else {"i": "s", "f": "f"}.get(dtype.kind, "u")
+            return f"{kind}{bits}" if f"{kind}{bits}" in ELEMENTS else f"u{bits}"
+        if named not in ELEMENTS or (self.fp4_padded and named != "b4x16_p64"):
+            raise InvalidValueError(
+                f"element is {named!r}, but must be one of {ELEMENTS}, without fp4_padded."
+            )
+        if max(ELEMENT_BITS[named], 8) != bits:
+            raise InvalidTypeError(
+                f"a tensor map's array is {dtype}, but for elements of .{named} it must be "
+                f"uint{max(ELEMENT_BITS[named], 8)}, or another type of that size."
+            )
+        return named
 
 
 # A tuple is a C struct passed by value, each member on its natural alignment.

@@ -22,7 +22,7 @@ from tiletwin.hw.program.launches import (
     View,
     alignment_of,
 )
-from tiletwin.hw.program.tensor_map import TENSOR_MAP_BYTES, check_tensor_map
+from tiletwin.hw.program.tensor_map import DRIVER_ELEMENTS, TENSOR_MAP_BYTES
 from tiletwin.hw.runtime.driver import Device, api, checked
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
@@ -92,7 +92,7 @@ class Launcher:
             self._scalars.append((place, member.name))
         elif isinstance(member, TensorMap):
             address = self._block.ctypes.data + place
-            encoded = _encode(member)
+            encoded = _encode(member, self._gpu)
             ctypes.memmove(address, encoded.getPtr(), TENSOR_MAP_BYTES)
             if needs_bit_85_cleared(self._gpu, api().cuDriverGetVersion()[1], member.array):
                 self._bytes[place + 85 // 8] &= ~(1 << 85 % 8)
@@ -207,27 +207,22 @@ def _lay_out(argument: Argument) -> tuple[list[tuple[int, Argument]], int, int]:
     return members, round_up(max(end, 1), widest), widest
 
 
-def _encode(tensor_map: TensorMap) -> Any:
-    """Encode a `CUtensorMap`. The driver counts axes from the innermost."""
-    cu, view, box = api(), tensor_map.array, list(tensor_map.box)
-    shape, swizzle = list(view.shape), tensor_map.swizzle
-    start = view.misalignment + view.offset
-    check_tensor_map(view.dtype, shape, view.strides, start, box, swizzle, tensor_map.fp4_padded)
-    element = f"UINT{8 * view.dtype.itemsize}"  # copies move bits, whatever they mean
-    if tensor_map.fp4_padded:
-        element, shape[-1], box[-1] = "16U4_ALIGN16B", 2 * shape[-1], 2 * box[-1]
-    mode = f"{swizzle}B" if swizzle else "NONE"
+def _encode(tensor_map: TensorMap, gpu: Gpu) -> Any:
+    """Have the driver encode a `CUtensorMap`."""
+    cu, view = api(), tensor_map.array
+    fields = tensor_map.at(_PLACEHOLDER + view.misalignment + view.offset)
+    fields.check_gpu(gpu)
     result = cu.cuTensorMapEncodeTiled(
-        getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
-        len(shape),
+        cu.CUtensorMapDataType(DRIVER_ELEMENTS.index(fields.element)),
+        len(fields.sizes),
         _PLACEHOLDER,
-        [cu.cuuint64_t(size) for size in reversed(shape)],
-        [cu.cuuint64_t(stride) for stride in reversed(view.strides[:-1])] or [cu.cuuint64_t(0)],
-        [cu.cuuint32_t(size) for size in reversed(box)],
-        [cu.cuuint32_t(1)] * len(shape),
-        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{mode}"),
-        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        [cu.cuuint64_t(size) for size in fields.sizes],
+        [cu.cuuint64_t(stride) for stride in fields.strides or [0]],
+        [cu.cuuint32_t(size) for size in fields.box],
+        [cu.cuuint32_t(step) for step in fields.element_strides],
+        cu.CUtensorMapInterleave(fields.interleave),
+        cu.CUtensorMapSwizzle(fields.swizzle_mode),
+        cu.CUtensorMapL2promotion(fields.l2_promotion),
+        cu.CUtensorMapFloatOOBfill(int(fields.nan_fill)),
     )
     return checked(result, "encoding a tensor map")

@@ -13,7 +13,13 @@ import numpy as np
 from tiletwin.reference.base.arguments import as_integer, check_name
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidValueError
-from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, swizzle, swizzle_period
+from tiletwin.reference.layouts.swizzle import (
+    CHUNK_BYTES,
+    LINE_BYTES,
+    swizzle,
+    swizzle_atoms,
+    swizzle_period,
+)
 
 Major: TypeAlias = Literal["k", "mn"]
 Instruction: TypeAlias = Literal["wgmma", "tcgen05"]
@@ -40,6 +46,7 @@ class MatrixDescriptor:
     stride_byte_offset: int = 0
     swizzle: int = 0
     base_offset: int = 0  # the 128-byte line, modulo 8, at which the swizzle's pattern starts
+    atom_bytes: int = CHUNK_BYTES  # or 32, in tcgen05's 128-byte swizzle for MN-major TF32
 
     def __post_init__(self) -> None:
         swizzle_period(self.swizzle)
@@ -51,17 +58,23 @@ class MatrixDescriptor:
                 )
         if not 0 <= self.base_offset < 8:
             raise InvalidValueError(f"base_offset is {self.base_offset}, but must be 0 to 7.")
+        if self.atom_bytes != CHUNK_BYTES and (self.atom_bytes, self.swizzle) != (32, LINE_BYTES):
+            raise InvalidValueError(
+                f"atom_bytes is {self.atom_bytes}, but must be 16, or 32 with a swizzle of 128."
+            )
 
     def encode(self, instruction: Instruction = "wgmma") -> int:
         """Pack the fields. tcgen05's form differs only by one bit that is always set."""
         check_name(instruction, "instruction", _INSTRUCTIONS)
+        if self.atom_bytes != CHUNK_BYTES and instruction != "tcgen05":
+            raise InvalidValueError("atom_bytes is 32, but wgmma has only 16. Encode for tcgen05.")
         return (
             self.start >> 4
             | self.leading_byte_offset >> 4 << 16
             | self.stride_byte_offset >> 4 << 32
             | (_TCGEN05_MARK if instruction == "tcgen05" else 0)
             | self.base_offset << 49
-            | _SWIZZLE_CODES[self.swizzle] << 62
+            | (_SWIZZLE_CODES[self.swizzle] << 62 if self.atom_bytes == CHUNK_BYTES else 1 << 61)
         )
 
     @classmethod
@@ -72,12 +85,14 @@ class MatrixDescriptor:
         if instruction == "tcgen05":
             _check_tcgen05_bits(word)
         start, leading, stride = ((word >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
+        has_wide_atoms = instruction == "tcgen05" and word >> 61 == 1
         return cls(
             start=start,
             leading_byte_offset=leading,
             stride_byte_offset=stride,
-            swizzle=list(_SWIZZLE_CODES)[word >> 62],
+            swizzle=LINE_BYTES if has_wide_atoms else list(_SWIZZLE_CODES)[word >> 62],
             base_offset=word >> 49 & 7,
+            atom_bytes=32 if has_wide_atoms else CHUNK_BYTES,
         )
 
     def addresses(self, rows: int, itemsize: int, major: Major = "k") -> Array:
@@ -96,9 +111,12 @@ class MatrixDescriptor:
         next_eight_lines, next_width = self.stride_byte_offset, self.leading_byte_offset
         if major == "mn" and not self.swizzle:
             next_eight_lines, next_width = next_width, next_eight_lines
-        down = line % 8 * width + line // 8 * next_eight_lines
+        group = LINE_BYTES // self.atom_bytes  # wide atoms repeat after four lines
+        down = line % group * width + line // group * next_eight_lines
         across = byte % width + byte // width * next_width
         plain: Array = self.start + down + across
+        if self.atom_bytes != CHUNK_BYTES:
+            return swizzle_atoms(plain, self.atom_bytes)
         return swizzle(plain, self.swizzle, self.base_offset)
 
 
@@ -107,9 +125,7 @@ def _check_tcgen05_bits(word: int) -> None:
         problem = "bits 46-48 must be 1. This looks like a wgmma descriptor: set bit 46"
     elif word >> 52 & 1:
         problem = "bit 52 asks for an absolute leading address, which only sm_103a has"
-    elif word >> 61 == 1:
-        problem = "swizzle mode 1 (128 bytes in 32-byte units, for MN-major TF32) is not modelled"
-    elif word >> 61 & 1:
+    elif word >> 61 in (3, 5, 7):
         problem = f"swizzle mode {word >> 61} is illegal. Use 0, 2 (128 bytes), 4 (64) or 6 (32)"
     else:
         return

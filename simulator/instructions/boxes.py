@@ -1,47 +1,50 @@
 """The two ends of a bulk copy: a span of bytes, or a box of a tensor and its swizzled tile."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tiletwin.hw.program.tensor_map import TENSOR_MAP_BYTES
+from tiletwin.hw.program.tensor_map import ELEMENT_BITS, TENSOR_MAP_BYTES, TmaMap
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import TiletwinError
-from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle, swizzle_period
+from tiletwin.reference.layouts.narrow import pack_chunks
+from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle_period
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.instructions.box_pieces import Pieces, pieces_of, shared_offsets
 from tiletwin.simulator.machine.addressing import find_allocation
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.memory import GARBAGE
 from tiletwin.simulator.machine.regions import REGION_BITS
 from tiletwin.simulator.machine.shared_memory import Tile
-from tiletwin.simulator.machine.tensor_map import TmaMap
 from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 _MAP_ALIGNMENT = 64
+_NAN_FILL = 0x7FF7  # repeated, it is a NaN in every float type
 
 
 @dataclass(slots=True)
 class Box:
     """The part of a tensor that one TMA instruction moves, in pieces of 16 shared bytes."""
 
-    map: TmaMap
+    pieces: Pieces
     name: str
     allocation: Allocation
     offsets: Array  # [..., piece], in the allocation
-    inside: Array | None  # see `TmaMap.bytes_inside`
+    inside: Array | None  # see `Pieces.bytes_inside`
+    flipped: Array | None = None  # the pieces whose halves change places
 
     @classmethod
     def at(cls, warp: Warp, map_address: int, corner: list[int], site: Site) -> "Box":
-        map = _read_map(warp, map_address, site)
-        if len(corner) != map.rank:
+        pieces = _read_map(warp, map_address, site)
+        map = pieces.map
+        if len(corner) != len(map.sizes):
             raise Trap(
-                "tma", f"the copy has {len(corner)} coordinates, but its map {map.rank} axes."
+                "tma", f"the copy has {len(corner)} coordinates, but its map {len(map.sizes)} axes."
             )
-        start = map.inner_bytes(corner[0])
-        if start % CHUNK_BYTES:
+        start = map.bytes_of(corner[0])
+        if map.bytes_of(8 * corner[0]) % (8 * CHUNK_BYTES):
             raise Trap(
                 "misaligned",
                 f"the box starts at column {corner[0]}, which is byte {start} of a row, and TMA "
@@ -49,10 +52,27 @@ class Box:
                 "Start the box on an aligned column, and skip the rest in shared memory.",
             )
         allocation = find_allocation(warp, map.address)
-        rows = sum(index * stride for index, stride in zip(corner[1:], map.strides, strict=False))
-        offsets = map.piece_offsets + _wrapped(map.address - allocation.address + rows + start)
+        rows = sum(index * stride for index, stride in zip(corner[1:], map.strides, strict=True))
+        offsets = pieces.offsets + _wrapped(map.address - allocation.address + rows + start)
         name = warp.machine.tensor_maps.get(map_address, allocation.windows[0].name)
-        return cls(map, name, allocation, offsets, map.bytes_inside(corner))
+        return cls(pieces, name, allocation, offsets, pieces.bytes_inside(corner))
+
+    @classmethod
+    def of_rows(cls, rows: list["Box"]) -> "Box":
+        """What `gather4` and `scatter4` move: boxes of one row, each under the last."""
+        first = rows[0]
+        if first.map.box[1] != 1:
+            raise Trap(
+                "tma",
+                f"this copy moves four rows, but the box of {first.name} has {first.map.box[1]}.",
+                "Give the map a box of one row.",
+            )
+        offsets = np.concatenate(np.broadcast_arrays(*(row.offsets for row in rows)), axis=-1)
+        return replace(first, offsets=offsets, inside=np.hstack([x._bytes_inside() for x in rows]))
+
+    @property
+    def map(self) -> TmaMap:
+        return self.pieces.map
 
     def spread(self, warp: Warp, corner: list[Array]) -> None:
         """Give each follower its own box, if that hangs over the edges as this one does."""
@@ -65,26 +85,27 @@ class Box:
             warp.agree(np.clip(starts + box - size, 0, box))
             steps = starts - starts[0]
             if axis == 0:
-                warp.agree(steps % (CHUNK_BYTES * 2 // map.inner_bytes(2)))
+                warp.agree(steps * map.bytes_of(8) % (8 * CHUNK_BYTES))
             shifts = shifts + (
-                steps * map.strides[axis - 1] if axis else steps * map.inner_bytes(2) // 2
+                steps * map.strides[axis - 1] if axis else steps * map.bytes_of(8) // 8
             )
         if shifts.ndim > 1:
             self.offsets = self.offsets + shifts
 
     @property
-    def pieces(self) -> int:
+    def count(self) -> int:
         count: int = self.offsets.shape[-1]
         return count
 
     @property
     def size(self) -> int:
         """What the copy credits to a barrier: the whole box, without any padding."""
-        return self.pieces * self.map.piece_bytes
+        return self.count * self.pieces.size
 
-    def tile(self, warp: Warp, start: int, site: Site) -> Tile:
-        """The box's place in shared memory."""
-        width, period = self.map.swizzle, swizzle_period(self.map.swizzle)
+    def place(self, warp: Warp, start: int, site: Site) -> tuple[Tile, Array]:
+        """Lay the box in shared memory, and return the offset of each piece there."""
+        width, atom_bytes, pitch = self.map.swizzle, self.map.atom_bytes, self.pieces.pitch
+        period = swizzle_period(width) * CHUNK_BYTES // atom_bytes
         if start % LINE_BYTES:
             raise Trap(
                 "misaligned",
@@ -102,61 +123,87 @@ class Box:
                 "that swizzles the offset in the tile gets the wrong elements.",
                 fix=f"Align the tile to {period} bytes.",
             )
-        row_bytes = self.map.inner_bytes(self.map.box[0]) * CHUNK_BYTES // self.map.piece_bytes
-        return Tile(start, self.pieces * CHUNK_BYTES, row_bytes, width, self.name, site)
+        offsets = shared_offsets(self.pieces, start, self.count)
+        if "flip" in self.map.atom:
+            self.flipped = offsets // LINE_BYTES % 2 == 1
+        size = self.count // self.pieces.per_row * pitch
+        return Tile(start, size, pitch, width, atom_bytes, self.name, site), offsets
+
+    def load(self, access: WarpAccess) -> Array:
+        """The pieces as they land in shared memory."""
+        data = self.read(access)
+        if self.flipped is not None:
+            data = np.where(self.flipped[:, None], np.roll(data, CHUNK_BYTES // 2, axis=-1), data)
+        return data
 
     def read(self, access: WarpAccess) -> Array:
-        """The pieces [..., piece, 16], with zeros for whatever is outside the tensor."""
-        size = self.map.piece_bytes
+        """The pieces [..., piece, 16], with the map's fill for whatever is outside the tensor."""
+        size, unit = self.pieces.size, self.pieces.unit
         if self.inside is None and size == CHUNK_BYTES:
             return self.allocation.read(self.offsets, size, access)
-        whole = self._bytes_inside() == size
         data = np.zeros((*self.offsets.shape, CHUNK_BYTES), np.uint8)
+        if self.map.nan_fill:
+            data.view(np.uint16)[...] = _NAN_FILL
         data[..., size:] = GARBAGE
+        whole, piece, byte = self._whole_and_cut()
         if whole.any():
             data[..., whole, :size] = self.allocation.read(self.offsets[..., whole], size, access)
-        piece, byte = self._ragged_elements()
         if len(piece):
-            itemsize = self.map.itemsize
-            elements = self.allocation.read(self.offsets[..., piece] + byte, itemsize, access)
-            data[..., piece[:, None], byte[:, None] + np.arange(itemsize)] = elements
+            units = self.allocation.read(self.offsets[..., piece] + byte, unit, access)
+            data[..., piece[:, None], byte[:, None] + np.arange(unit)] = units
         return data
 
     def write(self, data: Array, access: WarpAccess) -> None:
-        size = self.map.piece_bytes
-        if self.inside is None:
-            self.allocation.write(self.offsets, data[..., :size], access)
+        size, unit = self.pieces.size, self.pieces.unit
+        if self.inside is None and size == CHUNK_BYTES:
+            self.allocation.write(self.offsets, data, access)
             return
-        whole = self.inside == size
+        if self.map.is_padded:  # a store takes FP6 values from a byte each, and packs them
+            data = pack_chunks(data, ELEMENT_BITS[self.map.element])
+        whole, piece, byte = self._whole_and_cut()
         if whole.any():
             self.allocation.write(self.offsets[..., whole], data[..., whole, :size], access)
-        piece, byte = self._ragged_elements()
         if len(piece):
-            elements = data[..., piece[:, None], byte[:, None] + np.arange(self.map.itemsize)]
-            self.allocation.write(self.offsets[..., piece] + byte, elements, access)
-            self._report_overrun(access)
+            units = data[..., piece[:, None], byte[:, None] + np.arange(unit)]
+            self.allocation.write(self.offsets[..., piece] + byte, units, access)
+            if not self.map.is_padded:
+                self._report_overrun(access)
+
+    def check_direction(self, *, stores: bool) -> None:
+        element, atom = self.map.element, self.map.atom
+        if stores:
+            is_legal = element != "b4x16_p64" and "flip" not in atom
+        else:
+            is_legal = (element, atom) != ("b6x16_p32", "64B")
+        if not is_legal:
+            raise Trap(
+                "tma",
+                f"{self.name} has elements of .{element} and atoms of {atom}, which TMA can only "
+                f"{'load' if stores else 'store'}.",
+            )
 
     def _bytes_inside(self) -> Array:
-        whole_box = np.full(self.pieces, self.map.piece_bytes)
-        return whole_box if self.inside is None else self.inside
+        return np.full(self.count, self.pieces.size) if self.inside is None else self.inside
 
-    def _ragged_elements(self) -> tuple[Array, Array]:
-        """The elements of pieces that the end of a row cuts short, as (piece, byte in it)."""
+    def _whole_and_cut(self) -> tuple[Array, Array, Array]:
+        """Which pieces move whole, and the units of the others, as (piece, byte in it)."""
         inside = self._bytes_inside()
-        cut = np.flatnonzero(inside % self.map.piece_bytes)
-        starts = np.arange(0, CHUNK_BYTES, self.map.itemsize)
-        piece, element = np.nonzero(starts < inside[cut, None])
-        return cut[piece], starts[element]
+        whole = (inside == self.pieces.size) & (self.pieces.size.bit_count() == 1)
+        cut = np.flatnonzero(inside * ~whole)
+        starts = np.arange(0, CHUNK_BYTES, self.pieces.unit)
+        piece, unit = np.nonzero(starts < inside[cut, None])
+        return whole, cut[piece], starts[unit]
 
     def _report_overrun(self, access: WarpAccess) -> None:
-        columns, per_piece = self.map.sizes[0], CHUNK_BYTES // self.map.itemsize
+        bits = ELEMENT_BITS[self.map.element]
+        columns, per_piece = self.map.sizes[0], 8 * CHUNK_BYTES // bits
         last = columns // per_piece * per_piece + per_piece - 1
         access.warp.machine.findings.add(
             "out-of-bounds",
             "error",
             access.site.where,
             f"TMA clips a store in units of {CHUNK_BYTES} bytes. With {columns} columns of "
-            f"{self.map.itemsize} bytes in {self.name}, a GPU also writes columns {columns} to "
+            f"{bits / 8:g} bytes in {self.name}, a GPU also writes columns {columns} to "
             f"{last}, outside the view.",
             fix="Make the rows a multiple of 16 bytes, or store the last columns from threads.",
         )
@@ -165,12 +212,6 @@ class Box:
 def _wrapped(offset: int) -> int:
     """Only a box far outside its tensor gets so far, and none of its pieces is touched."""
     return (offset + 2**62) % 2**63 - 2**62
-
-
-@lru_cache(maxsize=256)
-def tile_offsets(tile: Tile) -> Array:
-    """Where each piece of a box lies in shared memory."""
-    return swizzle(np.arange(tile.start, tile.start + tile.size, CHUNK_BYTES), tile.swizzle)
 
 
 def span_offsets(start: int, size: int, site: Site) -> Array:
@@ -199,7 +240,7 @@ def agreed_map_address(warp: Warp, addresses: Array) -> int:
     return address
 
 
-def _read_map(warp: Warp, address: int, site: Site) -> TmaMap:
+def _read_map(warp: Warp, address: int, site: Site) -> Pieces:
     fix = "Pass a TensorMap, to a parameter declared `const __grid_constant__`."
     try:
         allocation = find_allocation(warp, address)
@@ -211,11 +252,9 @@ def _read_map(warp: Warp, address: int, site: Site) -> TmaMap:
         is_known or allocation.holds(np.array([offset]), TENSOR_MAP_BYTES)[0]
     ):
         raise Trap("tma", f"{address:#x} is not the 64-byte-aligned address of a tensor map.", fix)
-    map = TmaMap.decode(allocation.data[offset : offset + TENSOR_MAP_BYTES].tobytes())
-    if map.element in ("b4x16", "b6x16_p32"):
-        raise Trap("tma", f"the simulator does not model tensor maps of type .{map.element}.")
     try:
-        _ = map.piece_places
+        pieces = pieces_of(allocation.data[offset : offset + TENSOR_MAP_BYTES].tobytes())
+        pieces.map.check_gpu(warp.machine.gpu)
     except TiletwinError as error:
-        raise Trap("tma", f"the tensor map of this {site.name} is not valid: {error}") from None
-    return map
+        raise Trap("tma", f"the tensor map of this {site.name} cannot be used: {error}") from None
+    return pieces

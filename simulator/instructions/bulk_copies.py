@@ -23,7 +23,6 @@ from tiletwin.simulator.instructions.boxes import (
     Box,
     agreed_map_address,
     span_offsets,
-    tile_offsets,
 )
 from tiletwin.simulator.instructions.cp_async import pending_limit
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
@@ -68,6 +67,8 @@ class _Span:
     def read(self, access: WarpAccess) -> Array:
         return self.memory.read(self.offsets, CHUNK_BYTES, access)
 
+    load = read
+
     def write(self, data: Array, access: WarpAccess) -> None:
         self.memory.write(self.offsets, data, access)
 
@@ -77,19 +78,30 @@ _FarEnd: TypeAlias = Callable[[Warp, Lanes], Box | _Span]
 
 def _tensor_end(d: Decoder, operand: Operand, site: Site, *, stores: bool) -> _FarEnd:
     rank = int(d.require(*(f"{rank}d" for rank in range(1, 6)))[0])
-    d.take("tile")
-    if not isinstance(operand, Address) or len(operand.coordinates) != rank:
-        raise d.error(f"needs a tensor map and {rank} coordinates, as [map, {{x, y}}].")
+    by_rows = d.take("tile::scatter4" if stores else "tile::gather4") is not None
+    if by_rows:
+        d.needs_capability(100, 110 if stores else 999)
+    else:
+        d.take("tile")
+    count = 5 if by_rows else rank
+    if not isinstance(operand, Address) or len(operand.coordinates) != count:
+        raise d.error(f"needs a tensor map and {count} coordinates, as [map, {{x, y}}].")
     pointer, coordinates = d.pointer(operand, "generic"), d.source_list(operand.coordinates, "s32")
 
-    def locate(warp: Warp, lane: Lanes) -> Box:
-        starts = [lane.pick(warp.registers[x]).view(np.int32).astype(int) for x in coordinates]
+    def box_at(warp: Warp, lane: Lanes, slots: list[int]) -> Box:
+        starts = [lane.pick(warp.registers[x]).view(np.int32).astype(int) for x in slots]
         corner = [start.item(0) for start in starts]
         if stores and min(corner) < 0:
             raise Trap("tma", f"this store starts at {corner}, but only a load may start below 0.")
         box = Box.at(warp, agreed_map_address(warp, pointer.of_lane(warp, lane)), corner, site)
+        box.check_direction(stores=stores)
         box.spread(warp, starts)
         return box
+
+    def locate(warp: Warp, lane: Lanes) -> Box:
+        if not by_rows:
+            return box_at(warp, lane, coordinates)
+        return Box.of_rows([box_at(warp, lane, [coordinates[0], row]) for row in coordinates[1:]])
 
     return locate
 
@@ -114,10 +126,10 @@ def _near_offsets(warp: Warp, end: Box | _Span, start: int, ctas: list[Cta], sit
     """Where the pieces of a copy lie in shared memory."""
     if isinstance(end, _Span):
         return span_offsets(start, end.size, site)
-    tile = end.tile(warp, start, site)
+    tile, offsets = end.place(warp, start, site)
     for cta in ctas:
         cta.shared.add_tile(tile)
-    return tile_offsets(tile)
+    return offsets
 
 
 @instruction("cp.async.bulk", "cp.async.bulk.tensor", batched=True)
@@ -201,7 +213,7 @@ class _Landing:
         access = self.warp.async_access(self.site, 0, self.issued)
         barrier = find_barrier(self.barrier_cta, self.barrier_offset, access)
         access.agents = barrier.agent
-        self.cta.shared.write(self.offsets, self.source.read(access), access)
+        self.cta.shared.write(self.offsets, self.source.load(access), access)
         barrier.deliver(access, self.issued, self.source.size)
 
 
@@ -263,6 +275,7 @@ def _store(d: Decoder) -> Action:
             data = taken.pop()
             if operation:
                 type = end.map.element if isinstance(end, Box) else span_type
+                type = type.replace("tf32", "f32").removesuffix(".ftz")
                 data = _reduce(operation, type, end.read(writing), data, writing)
             end.write(data, writing)
 

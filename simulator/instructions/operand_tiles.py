@@ -7,7 +7,7 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.descriptors import Major, MatrixDescriptor
-from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle
+from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle, swizzle_atoms
 from tiletwin.simulator.machine.shared_memory import SharedMemory, Tile
 from tiletwin.simulator.machine.warp import WarpAccess
 
@@ -101,8 +101,14 @@ def _disagreement(
     tile: Tile, descriptor: MatrixDescriptor, rows: int, itemsize: int, major: Major, name: str
 ) -> str | None:
     """Undo TMA's swizzle on what the descriptor reads. That should give a rectangle of the box."""
-    chunks = _chunks(descriptor, rows, itemsize, major)
-    offsets = swizzle(chunks, tile.swizzle) - tile.start
+    if tile.atom_bytes != descriptor.atom_bytes:
+        return (
+            f"The tile's swizzle keeps {tile.atom_bytes} bytes together, and the descriptor's "
+            f"{descriptor.atom_bytes}."
+        )
+    chunks, is_plain = _chunks(descriptor, rows, itemsize, major), tile.atom_bytes == CHUNK_BYTES
+    plain = swizzle(chunks, tile.swizzle) if is_plain else swizzle_atoms(chunks, tile.atom_bytes)
+    offsets = plain - tile.start
     row, byte = np.divmod(offsets, tile.row_bytes)
     line, chunk = np.divmod(np.arange(chunks.size).reshape(chunks.shape), chunks.shape[1])
     first_row, first_byte = divmod(descriptor.start - tile.start, tile.row_bytes)
@@ -136,6 +142,8 @@ def _disagreement(
 
 
 def _fitting(tile: Tile, descriptor: MatrixDescriptor, major: Major) -> str:
+    if max(tile.atom_bytes, descriptor.atom_bytes) > CHUNK_BYTES:
+        return "Swizzle mode 1 of a tcgen05 descriptor goes with a map whose atoms are 32B."
     width = max(tile.swizzle, CHUNK_BYTES)
     if tile.row_bytes != width:
         wanted = min(tile.row_bytes, LINE_BYTES)

@@ -1,78 +1,66 @@
 """Tensor maps that a kernel builds for itself, as Triton's `make_tensor_descriptor` does."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
-from tiletwin.hw.program.tensor_map import MAX_RANK, TENSOR_MAP_BYTES
+from tiletwin.hw.program.tensor_map import (
+    AXIS_FIELDS,
+    ELEMENTS,
+    MAX_RANK,
+    TENSOR_MAP_BYTES,
+    replace_field,
+)
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import load, require_whole_warp, store
-from tiletwin.simulator.machine.tensor_map import ELEMENT_TYPES, TmaMap
 from tiletwin.simulator.machine.warp import Action, Warp
+from tiletwin.simulator.ptx.syntax import Constant
 
-# PTX's name for a field that has an entry for each axis, and ours.
-_AXIS_FIELDS = {"box_dim": "box", "global_dim": "sizes", "global_stride": "strides"}
-# The values that the simulator models. It keeps no field for those that have only one.
-_MODELLED = {
+# The values that each field takes. The others take whatever fits their bits.
+_VALUES = {
     "box_dim": range(1, 257),
+    "element_stride": range(1, 9),
     "rank": range(MAX_RANK),
-    "elemtype": range(len(ELEMENT_TYPES)),
+    "elemtype": range(len(ELEMENTS)),
+    "interleave_layout": range(3),
     "swizzle_mode": range(4),
-    "element_stride": range(1, 2),
-    **dict.fromkeys(("interleave_layout", "swizzle_atomicity", "fill_mode"), range(1)),
+    "swizzle_atomicity": range(4),
+    "fill_mode": range(2),
 }
 
 
 @instruction("tensormap.replace")
-def replace_field(d: Decoder) -> Action:
+def replace(d: Decoder) -> Action:
     d.needs_capability(90)
     d.require("tile")
     d.require("b1024")
-    field = d.require(*dict.fromkeys(["global_address", *_AXIS_FIELDS, *_MODELLED]))
-    space, has_axis = d.take_space(), field in (*_AXIS_FIELDS, "element_stride")
+    field = d.require("global_address", "global_dim", "global_stride", *_VALUES)
+    space, has_axis = d.take_space(), field in (*AXIS_FIELDS, "global_stride")
     operands = d.operands(3 if has_axis else 2)
     axis = d.integer(operands[1]) if has_axis else 0
     if axis not in range(MAX_RANK - (field == "global_stride")):
         raise d.error(f"names axis {axis}, which no tensor map has.")
+    if field == "swizzle_mode" and operands[1] == Constant(4):
+        raise d.error("asks for sm_103's 96-byte swizzle, which the simulator does not model.")
     pointer, source = d.pointer(operands[0], space), d.source(operands[-1], d.require("b32", "b64"))
     site = d.site("tensormap.replace")
 
     def run(warp: Warp, lanes: Lanes) -> None:
         for lane in lanes.each():
-            start = pointer.addresses(warp, lane)
+            start, value = pointer.addresses(warp, lane), warp.scalar(source, lane)
+            if value not in _VALUES.get(field, [value]):
+                legal = f"{_VALUES[field].start} to {_VALUES[field][-1]}"
+                raise Trap("tma", f"a tensor map's {field} is set to {value}, but takes {legal}.")
             chunks = [start + offset for offset in range(0, TENSOR_MAP_BYTES, CHUNK_BYTES)]
             old = [load(space, chunk, CHUNK_BYTES, warp.access(site, lane)) for chunk in chunks]
-            map = _edited(
-                TmaMap.decode(np.hstack(old).tobytes()), field, axis, warp.scalar(source, lane)
-            )
-            new = np.frombuffer(map.encode(), np.uint8).reshape(-1, 1, CHUNK_BYTES)
+            word = int.from_bytes(np.hstack(old).tobytes(), "little")
+            edited = replace_field(word, field, value, axis).to_bytes(TENSOR_MAP_BYTES, "little")
+            new = np.frombuffer(edited, np.uint8).reshape(-1, 1, CHUNK_BYTES)
             for chunk, data in zip(chunks, new, strict=True):
                 store(space, chunk, data, warp.access(site, lane))
 
     return run
-
-
-def _edited(map: TmaMap, field: str, axis: int, value: int) -> TmaMap:
-    if field in _MODELLED and value not in _MODELLED[field]:
-        raise Trap("tma", f"the simulator does not model tensor maps whose {field} is {value}.")
-    changes: dict[str, Any] = {}
-    if field in _AXIS_FIELDS:
-        entries = list(getattr(map, _AXIS_FIELDS[field]))
-        entries[axis] = value
-        changes = {_AXIS_FIELDS[field]: tuple(entries)}
-    elif field == "global_address":
-        changes = {"address": value}
-    elif field == "rank":
-        changes = {"rank": value + 1}
-    elif field == "elemtype":
-        changes = {"element": ELEMENT_TYPES[value]}
-    elif field == "swizzle_mode":
-        changes = {"swizzle": (0, 32, 64, 128)[value]}
-    return replace(map, **changes)
 
 
 @instruction("tensormap.cp_fenceproxy", batched=True)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from tiletwin.hw.program.launches import TensorMap, alignment_of
-from tiletwin.hw.program.tensor_map import MAX_RANK, check_tensor_map
 from tiletwin.reference.base.arrays import adopt_in_place, to_numpy
-from tiletwin.reference.base.element_types import PTX_NAMES, Array
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.integers import round_up
 from tiletwin.simulator.core.kernel import Kernel
@@ -18,7 +17,6 @@ from tiletwin.simulator.machine.address_space import LaunchMemory
 from tiletwin.simulator.machine.blocks import Uninitialized
 from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.regions import GRID_REGION, PARAMETER_REGION, allocation_address
-from tiletwin.simulator.machine.tensor_map import ELEMENT_TYPES, FP4_PADDED, TmaMap
 
 _POINTER_BYTES, _MAP_BYTES, _MAP_ALIGNMENT = 8, 128, 64
 
@@ -96,7 +94,8 @@ class Arguments:
         if isinstance(value, np.generic):
             return _Packed(value.tobytes(), alignment_of(value.dtype))
         if isinstance(value, TensorMap):
-            return _Packed(self._encode(value).encode(), _MAP_ALIGNMENT, [(0, name)])
+            fields = value.at(self._addresses[id(value.array)])
+            return _Packed(fields.encode(), _MAP_ALIGNMENT, [(0, name)])
         assert isinstance(value, tuple)
         members = [self._pack(f"{name}.{index}", member) for index, member in enumerate(value)]
         data, alignment = b"", max((member.alignment for member in members), default=1)
@@ -106,36 +105,6 @@ class Arguments:
             data = data.ljust(start, b"\0") + member.data
             maps += [(start + within, map_name) for within, map_name in member.maps]
         return _Packed(data.ljust(round_up(max(len(data), 1), alignment), b"\0"), alignment, maps)
-
-    def _encode(self, tensor_map: TensorMap) -> TmaMap:
-        array, padded = tensor_map.array, tensor_map.fp4_padded
-        assert isinstance(array, np.ndarray)
-        address = self._addresses[id(array)]
-        box, swizzle = tensor_map.box, tensor_map.swizzle
-        check_tensor_map(
-            array.dtype, array.shape, array.strides, address % 16, box, swizzle, padded
-        )
-
-        def innermost_first(sizes: Sequence[int]) -> tuple[int, ...]:
-            inner = int(sizes[-1]) * (2 if padded else 1)
-            return (inner, *map(int, sizes[-2::-1]), *[0] * (MAX_RANK - len(sizes)))
-
-        return TmaMap(
-            address=address,
-            sizes=innermost_first(array.shape),
-            strides=(*array.strides[-2::-1], *[0] * (MAX_RANK - array.ndim)),
-            box=innermost_first(box),
-            rank=array.ndim,
-            element=FP4_PADDED if padded else _element_type(array),
-            swizzle=swizzle,
-        )
-
-
-def _element_type(array: Array) -> str:
-    """Only a reduction cares for more than the size."""
-    kind = {"i": "s", "f": "f"}.get(array.dtype.kind, "u")
-    name = "bf16" if PTX_NAMES.get(array.dtype) == "bf16" else f"{kind}{8 * array.itemsize}"
-    return name if name in ELEMENT_TYPES else f"u{8 * array.itemsize}"
 
 
 def as_numpy(value: Any, name: str = "args") -> Any:

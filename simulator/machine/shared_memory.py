@@ -31,6 +31,7 @@ class Tile(NamedTuple):
     size: int
     row_bytes: int
     swizzle: int
+    atom_bytes: int
     source: str  # the tensor map's name
     site: Site
 

@@ -31,6 +31,7 @@ from tiletwin.reference.kernels.blackwell.tensor_memory import (
     scale_cells,
 )
 from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES, Major, MatrixDescriptor
+from tiletwin.reference.layouts.narrow import unpack_chunks
 from tiletwin.reference.scaling.quantized import unpack_nibbles
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
@@ -41,7 +42,6 @@ from tiletwin.simulator.instructions.blackwell.stream import (
     decode_descriptor,
     for_each_lane,
     issue,
-    unpack_chunks,
 )
 from tiletwin.simulator.instructions.blackwell.tensor_memory import (
     ALL_BANDS,

@@ -7,12 +7,10 @@ the stream, and arrives on an mbarrier once all before it is done.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
-from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.kernels.blackwell.tensor_memory import LANES, copied_rows
 from tiletwin.reference.layouts.descriptors import MatrixDescriptor
+from tiletwin.reference.layouts.narrow import unpack_chunks
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import CLUSTER, CTA
@@ -73,13 +71,6 @@ def decode_descriptor(word: int) -> MatrixDescriptor:
         return MatrixDescriptor.decode(word, "tcgen05")
     except InvalidValueError as error:
         raise Trap("descriptor", str(error)) from None
-
-
-def unpack_chunks(chunks: Array, bits: int) -> Array:
-    """Give a byte each to the 16 elements of 4 or 6 bits that start every 16 bytes."""
-    stream = np.unpackbits(chunks.reshape(-1, CHUNK_BYTES), axis=1, bitorder="little")
-    elements = stream[:, : 16 * bits].reshape(-1, 16, bits)
-    return np.packbits(elements, axis=2, bitorder="little").reshape(chunks.shape)
 
 
 @instruction("tcgen05.cp", batched=True)

@@ -95,6 +95,24 @@ def test_tma_leaves_the_bytes_that_the_layout_predicts(probe, swizzle, rng, dtyp
     np.testing.assert_array_equal(image, expected)
 
 
+@pytest.mark.parametrize(
+    ("swizzle", "row_bytes"), [(w, n) for w in SWIZZLES for n in range(16, w + 1, 16)]
+)
+def test_tma_gives_a_row_of_any_width_the_whole_width_of_its_swizzle(probe, swizzle, row_bytes):
+    matrix = np.random.default_rng(0).integers(1, 256, (11, 128), np.uint8)
+    image, box = np.zeros(2048, np.uint8), (11, row_bytes)
+    layout = Layout.row_major(11, swizzle, itemsize=1, swizzle=swizzle)
+    expected = with_tile(
+        image, layout, layouts.cut_tile(matrix[:, :row_bytes], (0, 0), (11, swizzle)), 0
+    )
+
+    probe(
+        "tma.cu", "tma", 128, TensorMap(matrix, box, swizzle), 0, 0, 0, 11 * row_bytes, image, 2048
+    )
+
+    np.testing.assert_array_equal(image, expected)
+
+
 @pytest.mark.parametrize("instruction", ["ldmatrix", "stmatrix"])
 @pytest.mark.parametrize("trans", [False, True])
 @pytest.mark.parametrize("count", [1, 2, 4])
