@@ -1,19 +1,23 @@
-"""Time `simulator.matmul`, with every check on: against mmasim, and against itself at ten times."""
+"""Time the simulator with every check on: against its plain path, mmasim and larger sizes."""
 
+import statistics
+import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module, util
 from itertools import product
+from unittest import mock
 
+import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tiletwin import reference, simulator
 from tiletwin.bench.reference import ReferenceFigure, median_times
+from tiletwin.bench.workloads import WORKLOADS, Workload
 from tiletwin.reference.base.arrays import like, to_numpy
 from tiletwin.reference.base.element_types import BFLOAT16, FLOAT32, Array
-from tiletwin.reference.calls.checking import check_matmul
 
 SIZE = 256
 GROWTH = 10
@@ -21,20 +25,52 @@ LINEAR = 1.2 * GROWTH  # leaves room for noise in the timing
 
 
 def measure_simulator(rounds: int = 3) -> Iterator[ReferenceFigure]:
-    """Yield each figure as soon as it is known. Both sides have one thread, and are warm."""
-    with threadpool_limits(1):
+    """Yield each figure as soon as it is known. All sides have one thread, and are warm."""
+    with threadpool_limits(1), mock.patch.object(numba.config, "NUMBA_NUM_THREADS", 1):
         # The arithmetic moves to its compiled twin after this much work. Without it, that would
         # happen in the middle of the timing.
         reference.matmul(*_operands(4 * SIZE, 2 * SIZE), transpose_b=True)
+        for work, make in WORKLOADS.items():
+            if work.startswith("Triton") and not util.find_spec("triton"):
+                yield ReferenceFigure(work, "Triton is not installed", "linear", None)
+            else:
+                yield against_plain_path(work, make, rounds)
         yield against_mmasim(2 * rounds + 1)
-        yield growth("K", (SIZE, GROWTH * SIZE), rounds)
-        yield growth("M", (GROWTH * SIZE, SIZE), rounds)
+
+
+def against_plain_path(work: str, make: Callable[[int], Workload], rounds: int) -> ReferenceFigure:
+    """The plain path and the larger size are slow, so each is timed once."""
+    small, large = make(1), partial(make(GROWTH), True)
+    expected = small(True)
+    seconds = statistics.median(_timed(partial(small, True))[0] for _ in range(rounds))
+    plain_seconds, result = _timed(partial(small, False))
+    if result.tobytes() != expected.tobytes():
+        raise AssertionError(f"{work}: replay's bits differ from the plain path's")
+    large_bytes = _peak_bytes(large)  # which also compiles its kernel
+    time_ratio = _timed(large)[0] / seconds
+    memory_ratio = large_bytes / _peak_bytes(partial(small, True))
+    measured = (
+        f"{seconds:.2f} s, and {plain_seconds:.2f} s on the plain path "
+        f"({plain_seconds / seconds:.0f}×). At {GROWTH} times the size, {time_ratio:.1f}× the time "
+        f"and {memory_ratio:.1f}× the memory ({large_bytes / 2**20:.0f} MiB)"
+    )
+    return ReferenceFigure(work, measured, "linear", max(time_ratio, memory_ratio) <= LINEAR)
+
+
+def _timed(call: Callable[[], Array]) -> tuple[float, Array]:
+    start = time.process_time()
+    result = call()
+    return time.process_time() - start, result
 
 
 def against_mmasim(rounds: int) -> ReferenceFigure:
     """mmasim does only the arithmetic of the wgmmas. Its bits must be ours."""
     a, b = _operands(SIZE, SIZE)
-    call, work, target = _simulated(a, b), f"bfloat16, {SIZE}³", "faster than mmasim"
+    call, work, target = (
+        partial(simulator.matmul, a, b, transpose_b=True, out_dtype=FLOAT32),
+        f"bfloat16, {SIZE}³",
+        "faster than mmasim",
+    )
     if not util.find_spec("mmasim"):
         measured = f"{median_times([call], rounds)[0]:.2f} s; mmasim is not installed"
         return ReferenceFigure(work, measured, target, None)
@@ -46,30 +82,9 @@ def against_mmasim(rounds: int) -> ReferenceFigure:
     return ReferenceFigure(work, measured, target, ours < theirs)
 
 
-def growth(axis: str, m_and_k: tuple[int, int], rounds: int) -> ReferenceFigure:
-    calls = [_simulated(*_operands(SIZE, SIZE)), _simulated(*_operands(*m_and_k))]
-    small_time, large_time = median_times(list(calls), rounds)
-    small_bytes, large_bytes = map(_peak_bytes, calls)
-    time_ratio, memory_ratio = large_time / small_time, large_bytes / small_bytes
-    measured = (
-        f"{time_ratio:.1f}× the time ({large_time:.2f} s), "
-        f"{memory_ratio:.1f}× the memory ({large_bytes / 2**20:.0f} MiB)"
-    )
-    is_linear = max(time_ratio, memory_ratio) <= LINEAR
-    return ReferenceFigure(f"{GROWTH} times its {axis}", measured, "linear", is_linear)
-
-
 def _operands(m: int, k: int) -> tuple[Array, Array]:
     rows = np.random.default_rng(0).standard_normal((m + SIZE, k), np.float32).astype(BFLOAT16)
     return rows[:m], rows[m:]
-
-
-def _simulated(a: Array, b: Array) -> Callable[[], Array]:
-    """Every size runs the kernel that the smallest one gets by default."""
-    config = check_matmul(
-        *_operands(SIZE, SIZE), None, gpu="h100", transpose_b=True, out_dtype=FLOAT32
-    ).config
-    return partial(simulator.matmul, a, b, config)
 
 
 def _by_mmasim(a: Array, b: Array) -> Array:

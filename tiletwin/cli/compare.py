@@ -25,7 +25,7 @@ from tiletwin.reference.base.element_types import (
 from tiletwin.reference.calls.checking import check_matmul
 from tiletwin.reference.problem import Problem
 
-SIMULATOR_LIMIT = 2**30  # multiply-adds, which is about a minute
+SIMULATOR_LIMIT = 2**37  # multiply-adds, which is under a minute
 
 _E5M2_HEADER = b"'descr': '<f1'"
 _OPTIONS = {
