@@ -26,6 +26,8 @@ def run(
     seed: int,
     progress: Progress | None = None,
     runs: list[Run] | None = None,
+    *,
+    replay: bool = True,
 ) -> dict[str, AnyArray]:
     """Return the program's outputs by name, or raise at the first kernel that has an error.
 
@@ -69,6 +71,7 @@ def run(
             uninitialized=[blanks[name] for name in kernel.array_names if name in blanks],
             buffers=kernel.buffers,
             overlaps_previous=kernel.overlaps_previous,
+            replay=replay,
             max_steps=None,  # a persistent CTA's work grows with the problem
             progress=_share(progress, index, len(program.launches)),
         )

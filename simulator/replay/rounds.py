@@ -29,7 +29,7 @@ _ALLOWED_WASTE = 0.04
 
 def run_plainly(machine: Machine, firsts: Array) -> Machine:
     """Let the scheduler run every cluster with every check. This is replay's plain twin."""
-    machine.batch, machine.waiting = None, list(map(tuple, firsts[::-1].tolist()))
+    machine.waiting = list(map(tuple, firsts[::-1].tolist()))
     machine.run()
     return machine
 
@@ -91,6 +91,7 @@ class _Rounds:
         marks = machine.findings.counts(), banks.totals(), machine.timeline.mark()
         machine.waiting = [tuple(firsts[0].tolist())]
         machine.run()
+        machine.batch = None
         if machine.failed:
             batch.dismiss()
         elif machine.max_steps is not None:  # a follower that may be over the limit must find out

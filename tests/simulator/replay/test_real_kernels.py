@@ -32,7 +32,7 @@ def compared(call):
         runs = []
 
         def launch(*args, replay=replay, runs=runs, **options):
-            runs.append(simulator.launch(*args, replay=replay, **options))
+            runs.append(simulator.launch(*args, **options | {"replay": replay}))
             return runs[-1]
 
         with pytest.MonkeyPatch.context() as patch:
