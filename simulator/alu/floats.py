@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tiletwin.reference.base import ieee
-from tiletwin.reference.base.element_types import Array, bits
+from tiletwin.reference.base.element_types import FLOAT32, Array, bits
 from tiletwin.simulator.alu.forms import (
     BRAIN_HALVES,
     HALVES,
@@ -38,6 +38,8 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "rcp": lambda a: 1 / a,
     "sqrt": np.sqrt,
 }
+_WORD, _LONG_WORD, _DOUBLE = np.dtype(np.uint32), np.dtype(np.uint64), np.dtype(np.float64)
+_BELOW_A_TIE = np.array(2**28 - 1, np.uint64)
 _QUIET_BIT = 1 << 51
 # Which source's float64 NaN an H100 passes on, where there are several: the last in these lists.
 _NAN_PRIORITY = {
@@ -159,15 +161,31 @@ def _copy_sign(form: Form) -> Semantics:
 
 def _native_float32(name: str) -> Callable[..., Array]:
     """The common case needs no detour through float64."""
-    formula = ieee.fma if name == "fma" else _FORMULAS[name]
+    formula = _quick_fma if name == "fma" else _FORMULAS[name]
 
     def run(*sources: Array) -> Array:
-        result = formula(*[x.view(np.float32) for x in sources])
-        raw: Array = result.view(np.uint32)
-        raw[result != result] = 0x7FFFFFFF
+        result = formula(*[x.view(FLOAT32) for x in sources])
+        raw: Array = result.view(_WORD)
+        if np.count_nonzero(is_nan := np.isnan(result)):
+            raw[is_nan] = 0x7FFFFFFF
         return raw
 
     return run
+
+
+def _quick_fma(a: Array, b: Array, c: Array) -> Array:
+    """`ieee.fma`, by rounding twice. That is wrong only where the first rounding ends on a tie."""
+    total = a.astype(_DOUBLE)
+    total *= b
+    total += c
+    result = total.astype(FLOAT32)
+    # A tie, even one between subnormal numbers, has at most one bit more than a float32.
+    low_bits = total.view(_LONG_WORD) & _BELOW_A_TIE
+    if np.count_nonzero(low_bits) < low_bits.size:
+        ties = (low_bits == 0) & (result != total)
+        if np.count_nonzero(ties):
+            result[ties] = ieee.fma(a[ties], b[ties], c[ties])
+    return result
 
 
 def _unrounded(name: str, values: list[Array], mode: str) -> Array:

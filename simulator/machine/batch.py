@@ -146,6 +146,7 @@ class Batch:
             return offsets
         if self.followers and not allocation.surely_allows(offsets, size, writes):
             self.peel(~allocation.allows(offsets, size, writes))
+        if 0 < self.followers < self.rows - 1:
             offsets = np.where(self.staying[:, None], offsets, offsets[0])
         return offsets if self.followers else offsets[0]
 
