@@ -18,11 +18,16 @@ INLINE void mbarrier_arrive_expect_tx(uint32_t barrier, int bytes) {
                :: "r"(barrier), "r"(bytes) : "memory");
 }
 
+// The address that a place in this CTA's shared memory has in CTA `rank`.
+INLINE uint32_t address_in(int rank, uint32_t address) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
 // Arrives on the same barrier in CTA `rank` of the cluster. Its scope is the CTA, which is enough
 // to say "I have finished reading". It would not publish writes.
 INLINE void mbarrier_arrive_in(uint32_t barrier, int rank) {
-  uint32_t remote;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(barrier), "r"(rank));
+  const uint32_t remote = address_in(rank, barrier);
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" :: "r"(remote) : "memory");
 }
 
@@ -43,6 +48,11 @@ INLINE void fence_mbarrier_init() {
 // Waits for every thread of the cluster. Relaxed: it publishes only what a fence has released.
 INLINE void cluster_sync_relaxed() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// Waits for every thread of the cluster, and publishes all their writes.
+INLINE void cluster_sync() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 INLINE int cluster_rank() {

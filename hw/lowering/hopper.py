@@ -87,15 +87,16 @@ def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
 def _work(output: Output, plan: WgmmaPlan) -> tuple[Argument, int]:
     """Return `struct Work`, and how many clusters stay resident to do it."""
     problem, config = output.problem, plan.config
-    (bm, bn, _), (cluster_m, cluster_n, _) = config.block_tile_shape, config.cluster_shape
+    (bm, bn, _), (cluster_m, cluster_n, cluster_k) = config.block_tile_shape, config.cluster_shape
     across, down, partitions = config.grid_dim(problem.typical_groups[1], problem.n)
     down, across = cdiv(down, cluster_m), cdiv(across, cluster_n)
     slab_tiles = down if config.AB_swapped else across
     tiles = problem.most_slabs(plan.slab_rows) * slab_tiles
-    clusters = min(tiles * partitions, plan.resident_clusters(problem.gpu))
+    resident = min(tiles * partitions // cluster_k, plan.resident_clusters(problem.gpu))
+    clusters = tiles if cluster_k > 1 else resident  # the partial sums leave no ring to run on
     if problem.is_ragged and not config.AB_swapped:
         down *= 2  # so that a group which is larger than most is not cut into slivers
-    square = math.sqrt(clusters * (bn * cluster_n) / (bm * cluster_m))
+    square = math.sqrt(resident * (bn * cluster_n) / (bm * cluster_m))
     band = cdiv(down, max(1, round(down / square)))
     partition_depth = config.k_slices(problem.k)[0][0].stop
     gate_stride, h_stride = pair_rows(problem, View.dense("w", UINT8, (problem.n,)), -1).strides
@@ -204,6 +205,7 @@ def _plan_defines(plan: WgmmaPlan) -> Defines:
         "K_PARTITIONS": config.num_k_partitions,
         "CLUSTER_M": config.cluster_shape[0],
         "CLUSTER_N": config.cluster_shape[1],
+        "CLUSTER_K": config.cluster_shape[2],
         "SLAB_ROWS": plan.slab_rows,
         "THREADS": config.num_threads,
         "CONSUMERS": config.num_consumer,

@@ -65,7 +65,7 @@ def lower_product(
     append_kernel = next(x.append_kernel for x in _LOWERINGS if x.family is product.family)
     if problem.k == 0 or 0 in problem.stack_shape:
         lower_reduce(program, final, None)
-    elif len(chains.partitions) > 1:
+    elif chains.needs_workspace:
         partials = partial_output(program, final, chains)
         append_kernel(program, partials, product.config)
         lower_reduce(program, final, partials.out)

@@ -39,7 +39,8 @@ class MatmulConfig:
     """One kernel variant. An `mma_shape` of (64, N, K) selects wgmma, and (16, 8, K) mma.sync.
 
     The bits depend on the instruction, `use_fast_accum` and the two K partitions with their
-    reduction scheme (and on BK, which sets where partitions are cut). All else changes only speed.
+    reduction scheme (and on a stage's depth, which sets where partitions are cut). All else changes
+    only speed.
 
     The types are those that the tensor cores multiply: bfloat16 for MX and NVFP4 operands.
 
@@ -60,7 +61,7 @@ class MatmulConfig:
     num_warp_k_partitions: int = 1  # K is split between the warp groups of one CTA
     split_k_reduction_scheme: int = 1  # 1 keeps partial sums in float32, and 2 in `c_type`
     k_group_size: int = 1  # mma.sync: steps a fragment load; wgmma: K tiles a stage
-    cluster_shape: Shape = (1, 1, 1)  # CTAs along (BM, BN, 1)
+    cluster_shape: Shape = (1, 1, 1)  # CTAs along (BM, BN, K)
     num_consumer: int = 1
     partitioned_multicast: bool = False  # each CTA fetches a part of a tile that several share
     pdl_level: int = 0  # 1 overlaps at the end, 2 at the beginning, 3 at the end with no wait
@@ -114,6 +115,11 @@ class MatmulConfig:
     @property
     def uses_wgmma(self) -> bool:
         return self.mma_shape[0] == WGMMA_M
+
+    @property
+    def needs_workspace(self) -> bool:
+        """Whether a second kernel adds up the partitions of K. A cluster adds its own."""
+        return self.num_k_partitions > self.cluster_shape[2]
 
     @property
     def warp_tile(self) -> Shape:
@@ -173,7 +179,7 @@ class MatmulConfig:
 
     def work_space_size(self, m: int, n: int) -> int:
         """Count the partial sums that split-K keeps in global memory."""
-        return m * n * self.num_k_partitions if self.num_k_partitions > 1 else 0
+        return m * n * self.num_k_partitions if self.needs_workspace else 0
 
     def k_slices(self, k: int) -> list[list[slice]]:
         """Cut K between CTAs, then each part between warp groups. Late slices may be empty.
@@ -181,10 +187,10 @@ class MatmulConfig:
         >>> MatmulConfig(num_k_partitions=3).k_slices(8192)
         [[slice(0, 2752, None)], [slice(2752, 5504, None)], [slice(5504, 8192, None)]]
         """
-        bk = self.block_tile_shape[2]
+        grain = self.block_tile_shape[2] * (self.k_group_size if self.uses_wgmma else 1)
 
         def cut(whole: slice, parts: int) -> list[slice]:
-            length = round_up(cdiv(whole.stop - whole.start, parts), bk)
+            length = round_up(cdiv(whole.stop - whole.start, parts), grain)
             edges = [min(whole.start + part * length, whole.stop) for part in range(parts + 1)]
             return [slice(*edges[part : part + 2]) for part in range(parts)]
 
@@ -194,7 +200,11 @@ class MatmulConfig:
         ]
 
     def chains(self, k: int) -> Chains:
-        return Chains(partitions=self.k_slices(k), reduction_type=self.split_k_reduction_type)
+        return Chains(
+            partitions=self.k_slices(k),
+            reduction_type=self.split_k_reduction_type,
+            needs_workspace=self.needs_workspace,
+        )
 
     def check_types(self, a_type: DType, b_type: DType) -> None:
         """Refuse operands that reach the tensor cores as other types than the config's."""

@@ -41,6 +41,7 @@ class Chains:
 
     partitions: list[list[slice]]  # K, cut between CTAs and then between a CTA's warp groups
     reduction_type: DType = FLOAT32  # in which the CTAs' sums are kept and added
+    needs_workspace: bool = False  # a second kernel adds them
     kind: str | None = None  # of the instruction, if it has kinds
     block_scaled: bool = False  # the instruction applies MX or NVFP4 scales itself
 

@@ -88,7 +88,7 @@ def calls(draw, kind, function="matmul", *, largest=(300, 300), default_config=F
     fixed = {"pdl_level": draw(st.integers(0, 2)), "register_swiglu": draw(st.booleans())}
     if kind == "weights":  # as it must be for them to stay packed
         groups = [1, 2] if "fp8" in kinds[1] else [1, 2, 4]
-        fixed |= {"AB_swapped": True, "num_k_partitions": 1}
+        fixed |= {"AB_swapped": True}
         fixed |= {"k_group_size": draw(st.sampled_from(groups))}
     config = draw(strategies.configs(*kinds, swiglu=gated, **fixed))
 

@@ -23,7 +23,7 @@ from tiletwin.reference.problem import ORDERS, Operand
 from tiletwin.reference.scaling.recipes import round_result
 from tiletwin.testing.mistakes import MISTAKES
 
-_KEYWORDS = ("config", "gpu", "out_dtype", "use_fast_accum")
+_KEYWORDS = ("config", "gpu", "out_dtype", "use_fast_accum", "batch_invariant")
 _MATMUL_KEYWORDS = ("transpose_b", "epilogue")
 _WINDOW = 16
 _MOST_CAUSES = 4
@@ -75,6 +75,8 @@ def explain(call: Call, actual: Array, expected: Array) -> list[str]:
             f"No cause was tried: these operands and options give {problem.out_type.name} "
             f"{problem.out_shape}. Pass the options that made the result, such as out_dtype."
         ]
+    if problem.grouping:
+        return ["No cause was tried: b is a stack. Compare the product with one of its matrices."]
     actual, expected = (x.reshape(problem.m, -1) for x in (actual, expected))
     first = np.unravel_index(np.argmax(bits(actual) != bits(expected)), actual.shape)
     window = [slice(max(0, int(i) - _WINDOW // 2), int(i) + _WINDOW // 2) for i in first]

@@ -112,8 +112,8 @@ def _build(pick: Pick, problem: Problem, instruction: str, fixed: Fields) -> Con
     else:
         fields |= _summation_fields(pick, problem)
         fields |= (_wgmma_fields if instruction == "wgmma" else _mma_fields)(pick, problem, fixed)
-        if (fields | fixed)["num_k_partitions"] != 1 and instruction == "wgmma":
-            fields["k_group_size"] = 1
+        if instruction == "wgmma" and pick(_NO_OR_YES):
+            fields |= _adding_in_the_cluster(fields | fixed)
     config: Config = _config_type(problem, instruction)(**fields | fixed)
     settled: Fields = {"out_type": config.c_type, "transpose_b": config.transpose_b}
     configure(dataclasses.replace(problem, use_fast_accum=config.use_fast_accum, **settled), config)
@@ -173,6 +173,14 @@ def _wgmma_fields(pick: Pick, problem: Problem, fixed: Fields) -> Fields:
         "partitioned_multicast": partitioned,
         "k_group_size": 1 if problem.is_blockwise else pick([1, 2]),
     }
+
+
+def _adding_in_the_cluster(fields: Fields) -> Fields:
+    down, across, _ = as_triple(fields["cluster_shape"], "cluster_shape")
+    partitions = as_integer(fields["num_k_partitions"], "num_k_partitions")
+    if not 1 < partitions <= 8 // max(1, down * across):
+        return {}
+    return {"cluster_shape": (down, across, partitions), "split_k_reduction_scheme": 1}
 
 
 def _tcgen05_fields(pick: Pick, problem: Problem) -> Fields:

@@ -35,20 +35,9 @@ struct Cta {
   }
 };
 
-// The address that a place in this CTA's shared memory has in CTA `rank`.
-INLINE uint32_t address_in(int rank, uint32_t address) {
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  return address;
-}
-
 INLINE void mbarrier_arrive_expect_tx_in(uint32_t barrier, int rank, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], %1;"
                :: "r"(address_in(rank, barrier)), "r"(bytes) : "memory");
-}
-
-// Waits for every thread of the cluster, and publishes all their writes.
-INLINE void cluster_sync() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 // Waits for the four epilogue warps alone, on barrier 1. __syncthreads is barrier 0.

@@ -17,15 +17,18 @@ struct Stage {
 
 struct Consumer {
   const Work& work;
-  int row;  // where its share of each tile begins
+  int warp;  // among those of all consumers
   StageRing ring;
   ScaleBatch batch;
+  int row = warp / WARPGROUP_WARPS * ROW_BLOCKS * WGMMA_M;  // where its share of each tile begins
+
+  // Where this warp's 16 rows of a block begin.
+  INLINE int strip_row(int block) const {
+    return row + block * WGMMA_M + warp % WARPGROUP_WARPS * STRIP_ROWS;
+  }
 
   // The upper of this thread's two rows of a block. The other is 8 further down.
-  INLINE int thread_row(int block) const {
-    const int warp = threadIdx.x / WARP_THREADS % WARPGROUP_WARPS;
-    return row + block * WGMMA_M + warp * STRIP_ROWS + lane_index() / 4;
-  }
+  INLINE int thread_row(int block) const { return strip_row(block) + lane_index() / 4; }
 
   INLINE Stage stage() const { return {descriptor<A>(ring, row), descriptor<B>(ring)}; }
 

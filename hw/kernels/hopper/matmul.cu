@@ -6,6 +6,7 @@
 //   (run ahead into the next tile)         at the end of K, store the tile
 //
 // Every constant in capitals comes from reference/kernels/hopper/plan.py, by way of hw/lowering/hopper.py.
+#include "hopper/cluster_sum.cuh"
 #include "hopper/consumer.cuh"
 
 // Each of these defines multiply(), the consumer's loop over K.
@@ -24,11 +25,12 @@ struct TensorMaps {
 
 // One warp keeps the ring full, and one of its lanes speaks to TMA.
 INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
-  // The CTAs in a row of the cluster share their A tile, and those in a column their B tile.
+  // The CTAs in a row of the team share their A tile, and those in a column their B tile.
   const int down = Scheduler::rank_down(), across = Scheduler::rank_across();
+  const int team = first_rank_of_team();
   uint16_t my_row = 0, my_column = 0;
-  for (int i = 0; i < CLUSTER_N; ++i) my_row |= 1 << (down + i * CLUSTER_M);
-  for (int i = 0; i < CLUSTER_M; ++i) my_column |= 1 << (i + across * CLUSTER_M);
+  for (int i = 0; i < CLUSTER_N; ++i) my_row |= 1 << (team + down + i * CLUSTER_M);
+  for (int i = 0; i < CLUSTER_M; ++i) my_column |= 1 << (team + i + across * CLUSTER_M);
 
   ScaleBatch batch;
   Tile tile;
@@ -54,7 +56,7 @@ INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
   if constexpr (PDL_TRIGGER_AT_END) griddepcontrol_launch_dependents();
 
   // Other CTAs arrive on our barriers, so our shared memory must outlive their last release.
-  if constexpr (CLUSTER_SIZE > 1) {
+  if constexpr (TEAM_SIZE > 1) {
     for (int stage = 0; stage < STAGES; ++stage, ring.advance()) {
       ring.wait_empty();
     }
@@ -85,33 +87,31 @@ INLINE void store_staged(const Strip<BN, Sum>& strip, const TensorMap& map, cons
 INLINE void consume(StageRing ring, const Work& work, const TensorMap& out_map,
                     const Output& output) {
   const int warp = warp_index() - WARPGROUP_WARPS;
-  Consumer consumer{work, warp / WARPGROUP_WARPS * ROW_BLOCKS * WGMMA_M, ring};
+  Consumer consumer{work, warp, ring};
   const uint32_t slots = ring.shared + STAGING_OFFSET + warp * SLOTS * SLOT_BYTES;
   int boxes = 0;
 
   Tile tile;
   for (Scheduler scheduler{work}; scheduler.next(tile);) {
-    if (HAS_GROUPS && !SWAPPED && tile.row + consumer.row >= tile.group.end) {
+    if (HAS_GROUPS && !SWAPPED && CLUSTER_K == 1 && tile.row + consumer.row >= tile.group.end) {
       consumer.sit_out(tile);
       continue;
     }
     const Epilogue epilogue(output, tile.group);
-    const int row = tile.row + consumer.row + warp % WARPGROUP_WARPS * STRIP_ROWS;
-    StripScales<BN> scales[ROW_BLOCKS];  // read now, so that the main loop hides the wait
-#pragma unroll
-    for (int i = 0; i < ROW_BLOCKS; ++i) scales[i] = {epilogue, row + i * WGMMA_M, tile.column};
     Sums sums[ROW_BLOCKS] = {};
     multiply(sums, consumer, tile);
+    if constexpr (CLUSTER_K > 1) add_partitions(sums, consumer, tile);
 
 #pragma unroll
     for (int block = 0; block < ROW_BLOCKS; ++block) {
-      const int top = row + block * WGMMA_M;
-      const Strip<BN, Sum> strip{sums[block], epilogue, top, tile.column, scales[block]};
+      const int row = consumer.strip_row(block);
+      if (CLUSTER_K > 1 && finisher_of(row) != tile.partition) continue;
+      const Strip<BN, Sum> strip{sums[block], epilogue, tile.row + row, tile.column};
       if constexpr (STAGED) {
         store_staged(strip, out_map, tile.group, slots, boxes);
       } else {
-        Matrix<OUT> out = epilogue.out;  // with split K, each partition has a matrix of its own
-        out.data += tile.partition * out.row_stride * output.rows;
+        Matrix<OUT> out = epilogue.out;  // in a workspace, each partition has a matrix of its own
+        if constexpr (CLUSTER_K == 1) out.data += tile.partition * out.row_stride * output.rows;
         strip.store(out);
       }
     }

@@ -1,10 +1,10 @@
-// The persistent tile scheduler. The grid is only as large as the GPU, and cluster c takes tiles
-// c, c + clusters, c + 2 * clusters ... Every warp walks the same list by itself.
+// The persistent tile scheduler. The grid is only as large as the GPU, and team t takes tiles
+// t, t + teams, t + 2 * teams ... Every warp walks the same list by itself.
 #pragma once
 #include "groups.cuh"
 #include "hopper/stage_ring.cuh"
 
-// The work, counted in tiles as large as a whole cluster.
+// The work, counted in tiles as large as a whole team's.
 struct Work {
   Groups groups;
   uint32_t slab_tiles;  // along the rows of b
@@ -22,17 +22,17 @@ struct Tile {
 struct Scheduler {
   const Work& work;
   GroupFinder<SLAB_ROWS> finder{work.groups, work.slab_tiles};
-  uint32_t index = blockIdx.x / CLUSTER_SIZE;
+  uint32_t index = blockIdx.x / TEAM_SIZE;
 
   static INLINE int rank_down() { return blockIdx.x % CLUSTER_M; }
-  static INLINE int rank_across() { return blockIdx.x % CLUSTER_SIZE / CLUSTER_M; }
+  static INLINE int rank_across() { return blockIdx.x % TEAM_SIZE / CLUSTER_M; }
 
   INLINE bool next(Tile& tile) {
     if (!locate(index / K_PARTITIONS, tile)) return false;
     tile.partition = index % K_PARTITIONS;
     tile.k = tile.partition * work.partition_depth;
     tile.steps = cdiv(max(0, min(work.partition_depth, work.depth - tile.k)), STAGE_DEPTH);
-    index += gridDim.x / CLUSTER_SIZE;
+    index += gridDim.x / TEAM_SIZE;
     return true;
   }
 

@@ -19,7 +19,7 @@ from tiletwin.reference.layouts.shared_memory import (
     Buffer,
     SharedMemoryPlan,
 )
-from tiletwin.reference.layouts.staging import SLOT_BYTES, Staging
+from tiletwin.reference.layouts.staging import SLOT_BYTES, STRIP_ROWS, Staging
 from tiletwin.reference.problem import Problem
 from tiletwin.reference.scaling.quantized import FORMATS, BlockFormat
 
@@ -101,8 +101,8 @@ class WgmmaPlan:
 
     @property
     def gated(self) -> bool:
-        """With split K, the reducing kernel applies SwiGLU instead."""
-        return bool(self.problem and self.problem.order) and self.config.num_k_partitions == 1
+        """With a workspace, the reducing kernel applies SwiGLU instead."""
+        return bool(self.problem and self.problem.order) and not self.config.needs_workspace
 
     @property
     def promoted(self) -> bool:
@@ -115,7 +115,7 @@ class WgmmaPlan:
         Only wgmma's A may come from registers, so the operands must be swapped.
         """
         config, problem = self.config, self.problem
-        if not (problem and config.AB_swapped and config.num_k_partitions == 1):
+        if not (problem and config.AB_swapped and not config.needs_workspace):
             return None
         return (
             FORMATS[str(problem.b_format)] if self.stage_depth in packed_depths(problem) else None
@@ -213,7 +213,7 @@ class WgmmaPlan:
     @property
     def empty_arrivals(self) -> int:
         """Multicast refills a stage in other CTAs too, so all their consumer warps must be done."""
-        return self.consumer_warps * self.cluster_size
+        return self.consumer_warps * math.prod(self.config.cluster_shape[:2])
 
     @property
     def registers(self) -> tuple[int, int]:
@@ -227,10 +227,18 @@ class WgmmaPlan:
         return (rows // WGMMA_M + self.promoted) * WGMMA_M * columns // WARPGROUP_THREADS
 
     @property
+    def partial_sums(self) -> Buffer:
+        """Where a CTA collects every partition's sums for the strips that it finishes."""
+        bm, bn, _ = self.config.block_tile_shape
+        partitions = self.config.cluster_shape[2]
+        strips = round_up(bm // STRIP_ROWS, partitions) if partitions > 1 else 0
+        return Buffer(name="partial_sums", stage_bytes=4 * STRIP_ROWS * bn, stages=strips)
+
+    @property
     def staging(self) -> Staging | None:
         """How the output passes through shared memory, unless it leaves from registers."""
         config = self.config
-        if config.register_swiglu or config.num_k_partitions > 1:
+        if config.register_swiglu or config.needs_workspace:
             return None
         staging = Staging(
             columns=config.block_tile_shape[1],
@@ -265,10 +273,13 @@ class WgmmaPlan:
             size = operand.scale_slot_bytes
             return Buffer(name=name, stage_bytes=size, stages=stages, alignment=TMA_ALIGNMENT)
 
-        return SharedMemoryPlan.pack(
+        # The partial sums reuse the ring's bytes, which a shallow ring may have too few of.
+        ring, sums = [tiles("a", self.a), tiles("b", self.b)], self.partial_sums
+        lacking = max(0, sums.size - SharedMemoryPlan.pack(ring).total_bytes)
+        memory = SharedMemoryPlan.pack(
             [
-                tiles("a", self.a),
-                tiles("b", self.b),
+                *ring,
+                Buffer(name="spare", stage_bytes=lacking),
                 Buffer(
                     name="staging",
                     stage_bytes=SLOT_BYTES,
@@ -283,3 +294,4 @@ class WgmmaPlan:
                 Buffer(name="empty", stage_bytes=BARRIER_BYTES, stages=stages, alignment=8),
             ]
         )
+        return SharedMemoryPlan((*memory, sums)) if sums.size else memory

@@ -41,16 +41,18 @@ def check_wgmma(config: "MatmulConfig") -> None:
         require(warp == share, "warp_tile_shape", warp, rule, share)
 
     require_one_of("k_group_size", config.k_group_size, (1, 2, 4), "a stage holds 1, 2 or 4 tiles")
-    if config.num_k_partitions > 1:
-        rule = "num_k_partitions cuts K at single tiles"
-        require_one_of("k_group_size", config.k_group_size, [1], rule)
     rule = "only the mma.sync kernel splits K between warps"
     require_one_of("num_warp_k_partitions", config.num_warp_k_partitions, [1], rule)
-    require_axis("cluster_shape", cluster, 2, [1], "clusters span M and N only")
     require_axis("cluster_shape", cluster, 0, (1, 2, 4), "a cluster is 1, 2 or 4 CTAs each way")
     widths = [width for width in (1, 2, 4) if width * cluster[0] <= 8]
     rule = "a cluster is 1, 2 or 4 CTAs each way, and 8 in all"
     require_axis("cluster_shape", cluster, 1, widths, rule)
+    depths = [x for x in (1, config.num_k_partitions) if x * cluster[0] * cluster[1] <= 8]
+    rule = "along K a cluster has 1 CTA or num_k_partitions of them, and it has 8 in all"
+    require_axis("cluster_shape", cluster, 2, depths, rule)
+    if cluster[2] > 1:
+        rule = "a cluster adds its partitions in float32"
+        require_one_of("split_k_reduction_scheme", config.split_k_reduction_scheme, [1], rule)
     if config.partitioned_multicast:
         rule = f"partitioned_multicast cuts the {block[1]} rows of B into groups of 8"
         heights = [height for height in (1, 2, 4) if block[1] % (8 * height) == 0]

@@ -1,5 +1,7 @@
 """The wgmma kernel, executed by the simulator, gives the reference's bits and no error."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -38,6 +40,18 @@ def test_the_ring_runs_on_from_tile_to_tile(k):
     )
     a, b = hostile((130, k), "bfloat16", "normal"), hostile((k, 72), "bfloat16", "normal", 1)
     assert_same_bits(simulator.matmul(a, b, config, sm_count=4), reference.matmul(a, b, config))
+
+
+@pytest.mark.parametrize("cluster", [(1, 1, 3), (2, 1, 2), (1, 1, 8)])
+def test_a_cluster_adds_the_partitions_as_the_second_kernel_would(cluster):
+    """With eight partitions, some are empty and some CTAs finish no strip."""
+    apart = reference.MatmulConfig(
+        mma_shape=(64, 16, 16), num_k_partitions=cluster[2], c_type="f32"
+    )
+    a, b = hostile((70, 400), "bfloat16", "normal"), hostile((400, 16), "bfloat16", "normal", 1)
+    result = simulator.matmul(a, b, replace(apart, cluster_shape=cluster), runs=(runs := []))
+    assert_same_bits(result, reference.matmul(a, b, apart))
+    assert len(runs) == 1
 
 
 @pytest.mark.parametrize("n", [96, 288, 300])

@@ -32,6 +32,18 @@ CALLS = {
     "cluster": lambda seed: product(
         256, 128, 192, seed=seed, sm_count=2, cluster_shape=(2, 1, 1), **WGMMA
     ),
+    "cluster sum": lambda seed: product(
+        64, 128, 320, seed=seed, num_k_partitions=2, cluster_shape=(1, 1, 2), **WGMMA
+    ),
+    "groups": lambda seed: partial(
+        simulator.grouped_matmul,
+        hostile((40, 256), "bfloat16", "normal"),
+        hostile((2, 256, 128), "bfloat16", "normal"),
+        [20, 40],
+        MatmulConfig(num_consumer=2, pdl_level=1, **WGMMA),
+        sm_count=1,
+        seed=seed,
+    ),
     "promoted": lambda seed: product(128, 32, 384, a="e4m3", b="e4m3", seed=seed, **FP8),
     "blockwise": lambda seed: product(
         192, 32, 1152, a="fp8_1x128", b="fp8_128x128", seed=seed, **FP8

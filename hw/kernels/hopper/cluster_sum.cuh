@@ -1,0 +1,58 @@
+// Split K inside a cluster. CLUSTER_K CTAs each sum one partition of K for the same tile, and add
+// their sums through each other's shared memory, with no workspace and no second kernel.
+//
+// The tile's strips of 16 rows are dealt out among those CTAs. Each collects every partition's sums
+// for its own strips, adds them in rising order, and goes on to store them.
+#pragma once
+#include "hopper/consumer.cuh"
+
+constexpr int QUADS = BN / 8;  // runs of four sums, in a thread's share of a strip
+
+// The partition whose CTA finishes the strip that starts at this row of the tile.
+INLINE int finisher_of(int row) { return row / STRIP_ROWS % CLUSTER_K; }
+
+// Where that CTA collects four of this lane's sums. Neighbouring lanes use neighbouring banks.
+INLINE uint32_t quad_address(uint32_t shared, int row, int partition, int quad) {
+  const int slot = row / STRIP_ROWS / CLUSTER_K * CLUSTER_K + partition;
+  return shared + ((slot * QUADS + quad) * WARP_THREADS + lane_index()) * sizeof(float4);
+}
+
+INLINE void store_in(int rank, uint32_t address, const float* x) {
+  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};"
+               :: "r"(address_in(rank, address)), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
+               : "memory");
+}
+
+// Leaves the totals in the strips that this CTA finishes. They pass through the ring's bytes, so a
+// cluster that splits K computes only one tile.
+INLINE void add_partitions(Sums (&sums)[ROW_BLOCKS], const Consumer& consumer, const Tile& tile) {
+  const uint32_t shared = consumer.ring.shared;
+  cluster_sync_relaxed();  // no wgmma reads any of the rings now
+#pragma unroll
+  for (int block = 0; block < ROW_BLOCKS; ++block) {
+    const int row = consumer.strip_row(block);
+    const int rank = finisher_of(row) * TEAM_SIZE + blockIdx.x % TEAM_SIZE;
+#pragma unroll
+    for (int quad = 0; quad < QUADS; ++quad) {
+      store_in(rank, quad_address(shared, row, tile.partition, quad), &sums[block][4 * quad]);
+    }
+  }
+  cluster_sync();  // every partition's sums have arrived
+
+#pragma unroll
+  for (int block = 0; block < ROW_BLOCKS; ++block) {
+    const int row = consumer.strip_row(block);
+    if (finisher_of(row) != tile.partition) continue;
+#pragma unroll
+    for (int i = 0; i < QUADS * CLUSTER_K; ++i) {
+      const int quad = i / CLUSTER_K, partition = i % CLUSTER_K;
+      const float4 part = shared_at<float4>(quad_address(shared, row, partition, quad));
+      const float parts[] = {part.x, part.y, part.z, part.w};
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        float& total = sums[block][4 * quad + j];
+        total = partition == 0 ? parts[j] : __fadd_rn(total, parts[j]);
+      }
+    }
+  }
+}
