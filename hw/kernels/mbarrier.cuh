@@ -24,6 +24,17 @@ INLINE uint32_t address_in(int rank, uint32_t address) {
   return address;
 }
 
+INLINE void store_in(int rank, uint32_t address, uint32_t x) {
+  asm volatile("st.shared::cluster.u32 [%0], %1;"
+               :: "r"(address_in(rank, address)), "r"(x) : "memory");
+}
+
+INLINE void store_in(int rank, uint32_t address, float4 x) {
+  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};"
+               :: "r"(address_in(rank, address)), "f"(x.x), "f"(x.y), "f"(x.z), "f"(x.w)
+               : "memory");
+}
+
 // Arrives on the same barrier in CTA `rank` of the cluster. Its scope is the CTA, which is enough
 // to say "I have finished reading". It would not publish writes.
 INLINE void mbarrier_arrive_in(uint32_t barrier, int rank) {

@@ -3,17 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tiletwin.hw.lowering.copy import aligned_rows
-from tiletwin.hw.lowering.groups import groups_argument
+from tiletwin.hw.lowering.hopper_schedule import lower_schedule
 from tiletwin.hw.lowering.operands import OperandViews
 from tiletwin.hw.lowering.output import Defines, Output, pair_rows
 from tiletwin.hw.lowering.widen import lower_widen, widening_defines
-from tiletwin.hw.program.launches import Argument, Launch, Program, TensorMap, View
+from tiletwin.hw.program.launches import Launch, Program, TensorMap, View
 from tiletwin.hw.program.source import our_source
 from tiletwin.reference.base.element_types import INT8, ptx_name
-from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.hopper.plan import (
     GATE_ROWS,
@@ -57,6 +54,8 @@ def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
     if plan.has_zero_points and views.b.zero_points:
         zero_points = _scales_map(program, problem, plan.a, views.b.zero_points)
 
+    work, clusters = lower_schedule(program, output, plan)
+
     # Level 3 is the caller's promise about the previous kernel. It cannot cover our own copies.
     waits = config.pdl_level in (1, 2) or (config.pdl_level == 3 and bool(program.launches))
     defines = _plan_defines(plan) | output.strip_defines(config.AB_swapped, staging)
@@ -64,7 +63,6 @@ def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
     defines |= {"A_PLAN": a.constants, "B_PLAN": b.constants, "PDL_WAIT": waits}
     if plan.packed_format:
         defines |= widening_defines(plan.packed_format, views.b.scales, problem.a_type)
-    work, clusters = _work(output, plan)
     program.launches.append(
         Launch(
             source=our_source("hopper/matmul.cu", defines),
@@ -82,26 +80,6 @@ def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
             buffers=plan.shared_memory.buffers,
         )
     )
-
-
-def _work(output: Output, plan: WgmmaPlan) -> tuple[Argument, int]:
-    """Return `struct Work`, and how many clusters stay resident to do it."""
-    problem, config = output.problem, plan.config
-    (bm, bn, _), (cluster_m, cluster_n, cluster_k) = config.block_tile_shape, config.cluster_shape
-    across, down, partitions = config.grid_dim(problem.typical_groups[1], problem.n)
-    down, across = cdiv(down, cluster_m), cdiv(across, cluster_n)
-    slab_tiles = down if config.AB_swapped else across
-    tiles = problem.most_slabs(plan.slab_rows) * slab_tiles
-    resident = min(tiles * partitions // cluster_k, plan.resident_clusters(problem.gpu))
-    clusters = tiles if cluster_k > 1 else resident  # the partial sums leave no ring to run on
-    if problem.is_ragged and not config.AB_swapped:
-        down *= 2  # so that a group which is larger than most is not cut into slivers
-    square = math.sqrt(resident * (bn * cluster_n) / (bm * cluster_m))
-    band = cdiv(down, max(1, round(down / square)))
-    partition_depth = config.k_slices(problem.k)[0][0].stop
-    gate_stride, h_stride = pair_rows(problem, View.dense("w", UINT8, (problem.n,)), -1).strides
-    members = (slab_tiles, band, problem.k, partition_depth, h_stride, gate_stride)
-    return (groups_argument(problem, output.views.ends), *map(np.int32, members)), clusters
 
 
 def _load(
@@ -209,6 +187,11 @@ def _plan_defines(plan: WgmmaPlan) -> Defines:
         "SLAB_ROWS": plan.slab_rows,
         "THREADS": config.num_threads,
         "CONSUMERS": config.num_consumer,
+        "TILE_CONSUMERS": config.consumers_a_tile,
+        "PING_PONG": config.tile_schedule == "ping_pong",
+        "STREAM_K": config.tile_schedule == "stream_k",
+        "TURNS_OFFSET": memory.get("turns", 0),
+        "TICKET_OFFSET": memory.get("ticket", 0),
         "PRODUCER_REGISTERS": plan.registers[0],
         "CONSUMER_REGISTERS": plan.registers[1],
         "FULL_OFFSET": memory["full"],

@@ -8,6 +8,7 @@ from tiletwin.reference.base.arguments import (
     as_flag,
     as_integer,
     as_triple,
+    check_name,
     require,
     require_one_of,
 )
@@ -30,6 +31,12 @@ from tiletwin.reference.kernels.multistage.rules import check_multistage
 from tiletwin.reference.problem import default_output_type
 from tiletwin.reference.scaling.formats import FORMATS
 from tiletwin.reference.scaling.pairing import can_multiply
+
+TILE_SCHEDULES = (
+    "cooperative",  # a CTA's consumers share each tile
+    "ping_pong",  # two consumers take turns, so one stores its tile while the other multiplies
+    "stream_k",  # the last tiles are cut along K and handed on, so that all CTAs finish together
+)
 
 _FROM_OTHER_FIELDS: Any = None  # a default that `__post_init__` replaces
 
@@ -63,6 +70,7 @@ class MatmulConfig:
     k_group_size: int = 1  # mma.sync: steps a fragment load; wgmma: K tiles a stage
     cluster_shape: Shape = (1, 1, 1)  # CTAs along (BM, BN, K)
     num_consumer: int = 1
+    tile_schedule: str = "cooperative"  # wgmma: how tiles are dealt out, as in `TILE_SCHEDULES`
     partitioned_multicast: bool = False  # each CTA fetches a part of a tile that several share
     pdl_level: int = 0  # 1 overlaps at the end, 2 at the beginning, 3 at the end with no wait
     use_fast_accum: bool | None = None  # FP8 only; None leaves the choice to the call
@@ -101,10 +109,11 @@ class MatmulConfig:
             settle(field, False, as_flag)
         settle("use_fast_accum", None, as_flag)
         settle("cluster_shape", (1, 1, 1), as_triple)
+        check_name(self.tile_schedule, "tile_schedule", TILE_SCHEDULES)
         mma_k = 32 // self.a_type.itemsize
         settle("mma_shape", (16, 8, mma_k), as_triple)
         if self.uses_wgmma:
-            block = (WGMMA_M * self.num_consumer, self.mma_shape[1], 4 * mma_k)
+            block = (WGMMA_M * self.consumers_a_tile, self.mma_shape[1], 4 * mma_k)
             settle("block_tile_shape", block, as_triple)
             settle("warp_tile_shape", None, as_triple)
         else:
@@ -117,6 +126,11 @@ class MatmulConfig:
         return self.mma_shape[0] == WGMMA_M
 
     @property
+    def consumers_a_tile(self) -> int:
+        """The warpgroups that share a tile. In ping-pong, each has tiles of its own."""
+        return 1 if self.tile_schedule == "ping_pong" else self.num_consumer
+
+    @property
     def needs_workspace(self) -> bool:
         """Whether a second kernel adds up the partitions of K. A cluster adds its own."""
         return self.num_k_partitions > self.cluster_shape[2]
@@ -125,7 +139,7 @@ class MatmulConfig:
     def warp_tile(self) -> Shape:
         """The tile of whatever issues one instruction: a warp, or a consumer warpgroup."""
         bm, bn, bk = self.block_tile_shape
-        return self.warp_tile_shape or (bm // self.num_consumer, bn, bk)
+        return self.warp_tile_shape or (bm // self.consumers_a_tile, bn, bk)
 
     @property
     def num_warps_m(self) -> int:

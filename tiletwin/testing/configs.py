@@ -111,9 +111,11 @@ def _build(pick: Pick, problem: Problem, instruction: str, fixed: Fields) -> Con
         fields |= _tcgen05_fields(pick, problem)
     else:
         fields |= _summation_fields(pick, problem)
-        fields |= (_wgmma_fields if instruction == "wgmma" else _mma_fields)(pick, problem, fixed)
-        if instruction == "wgmma" and pick(_NO_OR_YES):
-            fields |= _adding_in_the_cluster(fields | fixed)
+        if instruction == "mma":
+            fields |= _mma_fields(pick, problem, fixed)
+        else:
+            fields |= _wgmma_fields(pick, problem, fixed, fields["num_k_partitions"])
+            fields |= pick([{}, _adding_in_the_cluster(fields | fixed)])
     config: Config = _config_type(problem, instruction)(**fields | fixed)
     settled: Fields = {"out_type": config.c_type, "transpose_b": config.transpose_b}
     configure(dataclasses.replace(problem, use_fast_accum=config.use_fast_accum, **settled), config)
@@ -155,20 +157,26 @@ def _mma_fields(pick: Pick, problem: Problem, fixed: Fields) -> Fields:
     }
 
 
-def _wgmma_fields(pick: Pick, problem: Problem, fixed: Fields) -> Fields:
+def _wgmma_fields(pick: Pick, problem: Problem, fixed: Fields, partitions: int) -> Fields:
     block, depth = _pinned_shape(fixed, "block_tile_shape"), 32 // problem.a_type.itemsize
     counts = [count for count in (1, 2, 3) if not block or block[0] % (64 * count) == 0]
     consumers = as_integer(fixed.get("num_consumer", pick(counts or [1])), "num_consumer")
+    schedules = ["cooperative"]
+    if fixed.get("num_k_partitions", partitions) == 1:
+        schedules += ["stream_k", "ping_pong"] if consumers == 2 else ["stream_k"]
+    schedule = fixed.get("tile_schedule", pick(schedules))
+    sharing = 1 if schedule == "ping_pong" else consumers
     cluster = pick([(1, 1, 1), (2, 1, 1), (1, 2, 1), (2, 2, 1)])
     partitioned = cluster != (1, 1, 1) and pick(_NO_OR_YES)
     pinned = block or _pinned_shape(fixed, "mma_shape")
     coarse = problem.order or partitioned or problem.a_type == INT8
     width = pinned[1] if pinned else _width(pick, 16 if coarse else 8)
-    height = 64 * consumers * pick([1, 2] if consumers < 3 and width <= 64 else [1])
+    height = 64 * sharing * pick([1, 2] if consumers < 3 and width <= 64 else [1])
     return {
         "mma_shape": (64, width, depth),
         "block_tile_shape": (height, width, 4 * depth),
         "num_consumer": consumers,
+        "tile_schedule": schedule,
         "cluster_shape": cluster,
         "partitioned_multicast": partitioned,
         "k_group_size": 1 if problem.is_blockwise else pick([1, 2]),

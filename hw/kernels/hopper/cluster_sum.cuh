@@ -6,8 +6,6 @@
 #pragma once
 #include "hopper/consumer.cuh"
 
-constexpr int QUADS = BN / 8;  // runs of four sums, in a thread's share of a strip
-
 // The partition whose CTA finishes the strip that starts at this row of the tile.
 INLINE int finisher_of(int row) { return row / STRIP_ROWS % CLUSTER_K; }
 
@@ -17,15 +15,10 @@ INLINE uint32_t quad_address(uint32_t shared, int row, int partition, int quad) 
   return shared + ((slot * QUADS + quad) * WARP_THREADS + lane_index()) * sizeof(float4);
 }
 
-INLINE void store_in(int rank, uint32_t address, const float* x) {
-  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};"
-               :: "r"(address_in(rank, address)), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
-               : "memory");
-}
-
-// Leaves the totals in the strips that this CTA finishes. They pass through the ring's bytes, so a
+// Returns the totals of the strips that this CTA finishes. They pass through the ring's bytes, so a
 // cluster that splits K computes only one tile.
-INLINE void add_partitions(Sums (&sums)[ROW_BLOCKS], const Consumer& consumer, const Tile& tile) {
+INLINE void add_partitions(float (&totals)[ROW_BLOCKS][BN / 2], const Sums (&sums)[ROW_BLOCKS],
+                           const Consumer& consumer, const Tile& tile) {
   const uint32_t shared = consumer.ring.shared;
   cluster_sync_relaxed();  // no wgmma reads any of the rings now
 #pragma unroll
@@ -34,7 +27,9 @@ INLINE void add_partitions(Sums (&sums)[ROW_BLOCKS], const Consumer& consumer, c
     const int rank = finisher_of(row) * TEAM_SIZE + blockIdx.x % TEAM_SIZE;
 #pragma unroll
     for (int quad = 0; quad < QUADS; ++quad) {
-      store_in(rank, quad_address(shared, row, tile.partition, quad), &sums[block][4 * quad]);
+      const Sum* four = &sums[block][4 * quad];
+      store_in(rank, quad_address(shared, row, tile.partition, quad),
+               make_float4(four[0], four[1], four[2], four[3]));
     }
   }
   cluster_sync();  // every partition's sums have arrived
@@ -50,7 +45,7 @@ INLINE void add_partitions(Sums (&sums)[ROW_BLOCKS], const Consumer& consumer, c
       const float parts[] = {part.x, part.y, part.z, part.w};
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        float& total = sums[block][4 * quad + j];
+        float& total = totals[block][4 * quad + j];
         total = partition == 0 ? parts[j] : __fadd_rn(total, parts[j]);
       }
     }

@@ -3,7 +3,8 @@
 #include "hopper/scales.cuh"
 #include "hopper/wgmma.cuh"
 
-constexpr int ROW_BLOCKS = BM / CONSUMERS / WGMMA_M;  // wgmmas down one consumer's share of a tile
+constexpr int ROW_BLOCKS = BM / TILE_CONSUMERS / WGMMA_M;  // down a consumer's share of a tile
+constexpr int QUADS = BN / 8;  // runs of four sums, in a thread's share of a block
 
 // A stage, as one consumer's wgmmas see it.
 struct Stage {
@@ -20,7 +21,7 @@ struct Consumer {
   int warp;  // among those of all consumers
   StageRing ring;
   ScaleBatch batch;
-  int row = warp / WARPGROUP_WARPS * ROW_BLOCKS * WGMMA_M;  // where its share of each tile begins
+  int row = warp / WARPGROUP_WARPS % TILE_CONSUMERS * ROW_BLOCKS * WGMMA_M;  // of its share
 
   // Where this warp's 16 rows of a block begin.
   INLINE int strip_row(int block) const {
@@ -31,6 +32,11 @@ struct Consumer {
   INLINE int thread_row(int block) const { return strip_row(block) + lane_index() / 4; }
 
   INLINE Stage stage() const { return {descriptor<A>(ring, row), descriptor<B>(ring)}; }
+
+  // Steps over the stages of another consumer's tile.
+  INLINE void skip(const Tile& tile) {
+    for (int step = 0; step < tile.steps; ++step, ring.advance()) batch.advance(tile, step);
+  }
 
   // Hands back the stages of a tile in which it has no rows, and leaves the tensor cores to others.
   INLINE void sit_out(const Tile& tile) {

@@ -5,9 +5,14 @@
 //   have TMA fill it            --ring-->  wgmma on it, and release it
 //   (run ahead into the next tile)         at the end of K, store the tile
 //
+// The headers hold the variants: how tiles are dealt out (scheduler, stream_k, ping_pong), how a
+// split K is added up (cluster_sum), and the loop over K.
+//
 // Every constant in capitals comes from reference/kernels/hopper/plan.py, by way of hw/lowering/hopper.py.
 #include "hopper/cluster_sum.cuh"
 #include "hopper/consumer.cuh"
+#include "hopper/ping_pong.cuh"
+#include "hopper/stream_k.cuh"
 
 // Each of these defines multiply(), the consumer's loop over K.
 #if WIDENING
@@ -24,7 +29,8 @@ struct TensorMaps {
 };
 
 // One warp keeps the ring full, and one of its lanes speaks to TMA.
-INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
+INLINE void produce(StageRing ring, auto schedule, const TensorMaps& maps) {
+  const Work& work = schedule.work;
   // The CTAs in a row of the team share their A tile, and those in a column their B tile.
   const int down = Scheduler::rank_down(), across = Scheduler::rank_across();
   const int team = first_rank_of_team();
@@ -34,7 +40,7 @@ INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
 
   ScaleBatch batch;
   Tile tile;
-  for (Scheduler scheduler{work}; scheduler.next(tile);) {
+  while (schedule.next(tile)) {
     const int matrix = tile.group.matrix;
     for (int step = 0; step < tile.steps; ++step, ring.advance()) {
       const int k = tile.k + step * STAGE_DEPTH;
@@ -64,10 +70,11 @@ INLINE void produce(StageRing ring, const Work& work, const TensorMaps& maps) {
 }
 
 // Sends a warp's strip out through its own slots, a box at a time. `boxes` counts those sent.
-INLINE void store_staged(const Strip<BN, Sum>& strip, const TensorMap& map, const Group& group,
+template <class T>
+INLINE void store_staged(const Strip<BN, T>& strip, const TensorMap& map, const Group& group,
                          uint32_t slots, int& boxes) {
 #pragma unroll
-  for (int chunk = 0; chunk < Strip<BN, Sum>::CHUNKS; ++chunk, ++boxes) {
+  for (int chunk = 0; chunk < Strip<BN, T>::CHUNKS; ++chunk, ++boxes) {
     const uint32_t slot = slots + uint32_t(boxes) % SLOTS * SLOT_BYTES;
     tma_store_wait_read<SLOTS - 1>();  // the store that last used this slot has read it...
     __syncwarp();                      // ...which only the lane that issued it knew
@@ -84,39 +91,68 @@ INLINE void store_staged(const Strip<BN, Sum>& strip, const TensorMap& map, cons
   }
 }
 
-INLINE void consume(StageRing ring, const Work& work, const TensorMap& out_map,
-                    const Output& output) {
+template <class T>
+INLINE void store_tile(const T (&sums)[ROW_BLOCKS][BN / 2], const Consumer& consumer,
+                       const Tile& tile, const Epilogue& epilogue, const Output& output,
+                       const TensorMap& out_map, int& boxes) {
+  const uint32_t slots = consumer.ring.shared + STAGING_OFFSET + consumer.warp * SLOTS * SLOT_BYTES;
+#pragma unroll
+  for (int block = 0; block < ROW_BLOCKS; ++block) {
+    const int row = consumer.strip_row(block);
+    if (CLUSTER_K > 1 && finisher_of(row) != tile.partition) continue;
+    const Strip<BN, T> strip{sums[block], epilogue, tile.row + row, tile.column};
+    if constexpr (STAGED) {
+      store_staged(strip, out_map, tile.group, slots, boxes);
+    } else {
+      Matrix<OUT> out = epilogue.out;  // in a workspace, each partition has a matrix of its own
+      if constexpr (CLUSTER_K == 1) out.data += tile.partition * out.row_stride * output.rows;
+      strip.store(out);
+    }
+  }
+}
+
+// A consumer with no rows in its group need not multiply, unless others will be waiting for it.
+constexpr bool MAY_SIT_OUT = HAS_GROUPS && !SWAPPED && CLUSTER_K == 1 && !PING_PONG;
+
+INLINE void consume(StageRing ring, auto schedule, const TensorMap& out_map, const Output& output) {
   const int warp = warp_index() - WARPGROUP_WARPS;
-  Consumer consumer{work, warp, ring};
-  const uint32_t slots = ring.shared + STAGING_OFFSET + warp * SLOTS * SLOT_BYTES;
+  Consumer consumer{schedule.work, warp, ring};
+  Turns turns{{ring.shared}, warp < WARPGROUP_WARPS};
   int boxes = 0;
 
   Tile tile;
-  for (Scheduler scheduler{work}; scheduler.next(tile);) {
-    if (HAS_GROUPS && !SWAPPED && CLUSTER_K == 1 && tile.row + consumer.row >= tile.group.end) {
+  while (schedule.next(tile)) {
+    if (PING_PONG && !turns.take()) {
+      consumer.skip(tile);
+      continue;
+    }
+    if (MAY_SIT_OUT && tile.row + consumer.row >= tile.group.end) {
       consumer.sit_out(tile);
       continue;
     }
     const Epilogue epilogue(output, tile.group);
     Sums sums[ROW_BLOCKS] = {};
+    if constexpr (STREAM_K) schedule.take_over(sums, consumer, tile);
     multiply(sums, consumer, tile);
-    if constexpr (CLUSTER_K > 1) add_partitions(sums, consumer, tile);
+    if constexpr (PING_PONG) turns.pass();
+    if constexpr (STREAM_K) {
+      if (schedule.hand_on(sums, consumer, tile)) continue;
+    }
 
-#pragma unroll
-    for (int block = 0; block < ROW_BLOCKS; ++block) {
-      const int row = consumer.strip_row(block);
-      if (CLUSTER_K > 1 && finisher_of(row) != tile.partition) continue;
-      const Strip<BN, Sum> strip{sums[block], epilogue, tile.row + row, tile.column};
-      if constexpr (STAGED) {
-        store_staged(strip, out_map, tile.group, slots, boxes);
-      } else {
-        Matrix<OUT> out = epilogue.out;  // in a workspace, each partition has a matrix of its own
-        if constexpr (CLUSTER_K == 1) out.data += tile.partition * out.row_stride * output.rows;
-        strip.store(out);
-      }
+    if constexpr (CLUSTER_K > 1) {
+      float totals[ROW_BLOCKS][BN / 2];
+      add_partitions(totals, sums, consumer, tile);
+      store_tile(totals, consumer, tile, epilogue, output, out_map, boxes);
+    } else {
+      store_tile(sums, consumer, tile, epilogue, output, out_map, boxes);
     }
   }
   if constexpr (STAGED) tma_store_wait_read<0>();  // shared memory goes away with the CTA
+}
+
+INLINE auto start_schedule(const Work& work, uint32_t shared) {
+  if constexpr (STREAM_K) return StreamK(work, draw_ticket(work.runs, shared));
+  else return Scheduler(work);
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, 1) void hopper_matmul(
@@ -129,6 +165,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void hopper_matmul(
     prefetch_tensor_map(maps.a);
     prefetch_tensor_map(maps.b);
     ring.initialise();
+    if constexpr (PING_PONG) Ring<TURN_RING>{ring.shared}.initialise();
     fence_mbarrier_init();
   }
   // Nobody may use a barrier, here or from another CTA, before it exists.
@@ -139,12 +176,13 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void hopper_matmul(
   if constexpr (PDL_WAIT) griddepcontrol_wait();
   if constexpr (PDL_TRIGGER_AT_START) griddepcontrol_launch_dependents();
 
+  const auto schedule = start_schedule(work, ring.shared);
   if (warp < WARPGROUP_WARPS) {
     if constexpr (CONSUMERS > 1) shrink_registers<PRODUCER_REGISTERS>();
-    if (warp == 0) produce(ring, work, maps);
+    if (warp == 0) produce(ring, schedule, maps);
     if (RAGGED && warp == 1) clear_unused_rows(output, work.groups, blockIdx.x, gridDim.x);
   } else {
     if constexpr (CONSUMERS > 1) grow_registers<CONSUMER_REGISTERS>();
-    consume(ring, work, maps.out, output);
+    consume(ring, schedule, maps.out, output);
   }
 }

@@ -4,6 +4,13 @@
 #include "groups.cuh"
 #include "hopper/stage_ring.cuh"
 
+// Stream-K's part of the work. Each team's run has `share` steps, and the first `longer` one more.
+struct Runs {
+  void* sums;       // that each CTA hands on
+  uint32_t* flags;  // the next ticket, then one for each consumer warp: its sums are there
+  uint32_t whole_tiles, share, longer;
+};
+
 // The work, counted in tiles as large as a whole team's.
 struct Work {
   Groups groups;
@@ -11,6 +18,7 @@ struct Work {
   uint32_t band;  // rows of tiles that are walked together
   int depth, partition_depth;  // K, and how much of it one partition takes
   int h_stride, gate_stride;  // SwiGLU: row h * h_stride of w has its partner gate_stride later
+  Runs runs;
 };
 
 struct Tile {
@@ -21,8 +29,11 @@ struct Tile {
 
 struct Scheduler {
   const Work& work;
+  uint32_t index;
   GroupFinder<SLAB_ROWS> finder{work.groups, work.slab_tiles};
-  uint32_t index = blockIdx.x / TEAM_SIZE;
+
+  INLINE Scheduler(const Work& work, uint32_t team = blockIdx.x / TEAM_SIZE)
+      : work(work), index(team) {}
 
   static INLINE int rank_down() { return blockIdx.x % CLUSTER_M; }
   static INLINE int rank_across() { return blockIdx.x % TEAM_SIZE / CLUSTER_M; }

@@ -213,7 +213,7 @@ class WgmmaPlan:
     @property
     def empty_arrivals(self) -> int:
         """Multicast refills a stage in other CTAs too, so all their consumer warps must be done."""
-        return self.consumer_warps * math.prod(self.config.cluster_shape[:2])
+        return 4 * self.config.consumers_a_tile * math.prod(self.config.cluster_shape[:2])
 
     @property
     def registers(self) -> tuple[int, int]:
@@ -259,6 +259,7 @@ class WgmmaPlan:
 
     def _pack(self, slots: int) -> SharedMemoryPlan:
         stages, staging = self.config.num_pipeline_stages, self.staging
+        schedule = self.config.tile_schedule
 
         def tiles(name: str, operand: OperandPlan) -> Buffer:
             return Buffer(
@@ -292,6 +293,10 @@ class WgmmaPlan:
                 *([scales("zero_points", self.a)] if self.has_zero_points else []),
                 Buffer(name="full", stage_bytes=BARRIER_BYTES, stages=stages, alignment=8),
                 Buffer(name="empty", stage_bytes=BARRIER_BYTES, stages=stages, alignment=8),
+                Buffer(
+                    name="turns", stage_bytes=BARRIER_BYTES, stages=2 * (schedule == "ping_pong")
+                ),
+                Buffer(name="ticket", stage_bytes=4 * (schedule == "stream_k")),
             ]
         )
         return SharedMemoryPlan((*memory, sums)) if sums.size else memory

@@ -25,8 +25,15 @@ def check_wgmma(config: "MatmulConfig") -> None:
         rule = "with 3 consumers a thread starts with 128 registers, which holds an N of 192"
         require_axis("mma_shape", mma, 1, range(8, 193, 8), rule)
 
-    rows = WGMMA_M * consumers
-    rule = f"BM is at most 256, and {consumers} consumers each take whole blocks of {WGMMA_M} rows"
+    if config.tile_schedule == "ping_pong":
+        require_one_of("num_consumer", consumers, [2], "ping-pong takes two consumers")
+    if config.tile_schedule != "cooperative":
+        rule = f"only the cooperative schedule splits K, and this one is {config.tile_schedule}"
+        require_one_of("num_k_partitions", config.num_k_partitions, [1], rule)
+
+    sharing = config.consumers_a_tile
+    rows = WGMMA_M * sharing
+    rule = f"BM is at most 256, and {sharing} consumers each take whole blocks of {WGMMA_M} rows"
     require_axis("block_tile_shape", block, 0, range(rows, 257, rows), rule)
     require_axis("block_tile_shape", block, 1, [mma[1]], f"BN is the N of mma_shape {mma}")
     rule = f"BK is one swizzled row of {ROW_BYTES} bytes"
@@ -36,7 +43,7 @@ def check_wgmma(config: "MatmulConfig") -> None:
     heights = [bm for bm in range(rows, 257, rows) if bm // rows * block[1] // 2 <= budget]
     require_axis("block_tile_shape", block, 0, heights, rule)
     if (warp := config.warp_tile_shape) is not None:
-        share = (block[0] // consumers, *block[1:])
+        share = (block[0] // sharing, *block[1:])
         rule = "with wgmma it is one consumer's share of the block, or else None"
         require(warp == share, "warp_tile_shape", warp, rule, share)
 

@@ -19,6 +19,7 @@ def check_multistage(config: "MatmulConfig") -> None:
     for field, off in [
         ("cluster_shape", (1, 1, 1)),
         ("num_consumer", 1),
+        ("tile_schedule", "cooperative"),
         ("partitioned_multicast", False),
     ]:
         value = getattr(config, field)

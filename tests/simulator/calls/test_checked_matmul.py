@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.budget import examples
 from tests.cases.hopper import PAIRS, calls
 from tiletwin import reference, simulator
+from tiletwin.reference.calls.checking import check_matmul
 from tiletwin.testing import assert_same_bits, hostile, hostile_quantized
 
 seeds = st.integers(0, 2**32)
@@ -48,10 +49,33 @@ def test_a_cluster_adds_the_partitions_as_the_second_kernel_would(cluster):
     apart = reference.MatmulConfig(
         mma_shape=(64, 16, 16), num_k_partitions=cluster[2], c_type="f32"
     )
-    a, b = hostile((70, 400), "bfloat16", "normal"), hostile((400, 16), "bfloat16", "normal", 1)
+    a, b = hostile((70, 400), "bfloat16", "normal"), hostile((16, 400), "bfloat16", "normal", 1).T
     result = simulator.matmul(a, b, replace(apart, cluster_shape=cluster), runs=(runs := []))
     assert_same_bits(result, reference.matmul(a, b, apart))
     assert len(runs) == 1
+
+
+@pytest.mark.parametrize("schedule", ["stream_k", "ping_pong"])
+@pytest.mark.parametrize("kinds", [PAIRS["16-bit"][0], PAIRS["blockwise"][0], PAIRS["weights"][0]])
+def test_no_schedule_changes_the_bits(kinds, schedule):
+    """Three CTAs share seven tiles of several steps each."""
+    a, b = (
+        (hostile if kind == "bfloat16" else hostile_quantized)((rows, 330), kind, "normal", rows)
+        for rows, kind in zip((55, 40), kinds, strict=True)
+    )
+    default = check_matmul(a, b, gpu="h100", transpose_b=True, out_dtype="float32").config
+    config = replace(
+        default,
+        mma_shape=(64, 8, default.mma_shape[2]),
+        block_tile_shape=None,
+        AB_swapped=True,
+        cluster_shape=(1, 1, 1),
+        k_group_size=1,
+        num_pipeline_stages=2,
+        num_consumer=2 if schedule == "ping_pong" else 1,
+        tile_schedule=schedule,
+    )
+    assert_same_bits(simulator.matmul(a, b, config, sm_count=3), reference.matmul(a, b, default))
 
 
 @pytest.mark.parametrize("n", [96, 288, 300])

@@ -35,6 +35,12 @@ CALLS = {
     "cluster sum": lambda seed: product(
         64, 128, 320, seed=seed, num_k_partitions=2, cluster_shape=(1, 1, 2), **WGMMA
     ),
+    "stream-K": lambda seed: product(
+        192, 128, 256, seed=seed, sm_count=2, pdl_level=1, tile_schedule="stream_k", **WGMMA
+    ),
+    "ping-pong": lambda seed: product(
+        256, 128, 256, seed=seed, num_consumer=2, tile_schedule="ping_pong", **WGMMA
+    ),
     "groups": lambda seed: partial(
         simulator.grouped_matmul,
         hostile((40, 256), "bfloat16", "normal"),

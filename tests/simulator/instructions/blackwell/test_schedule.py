@@ -130,5 +130,5 @@ def test_a_cta_computes_the_tile_that_the_reference_gives_its_block(block, monke
     config = ORDERS["strips along n"]
     monkeypatch.setattr(binding, "launch", partial(simulator.launch, ctas=[block]))
     out = make_case(config, 5 * 64, 4 * 8, 16).run(simulator, gpu="b200")
-    written = np.argwhere(out.astype(bool).reshape(5, 64, 4, 8).any(axis=(1, 3)))
+    written = np.argwhere((~np.isnan(out)).reshape(5, 64, 4, 8).any(axis=(1, 3)))
     assert written.tolist() == [list(tile_of(config, block, (5, 4)))]
