@@ -37,16 +37,16 @@ INLINE void add_partitions(float (&totals)[ROW_BLOCKS][BN / 2], const Sums (&sum
 #pragma unroll
   for (int block = 0; block < ROW_BLOCKS; ++block) {
     const int row = consumer.strip_row(block);
+    for (float& total : totals[block]) total = -0.0f;  // adding x to it gives x, even if that is -0
     if (finisher_of(row) != tile.partition) continue;
+#pragma unroll 1
+    for (int partition = 0; partition < CLUSTER_K; ++partition) {
 #pragma unroll
-    for (int i = 0; i < QUADS * CLUSTER_K; ++i) {
-      const int quad = i / CLUSTER_K, partition = i % CLUSTER_K;
-      const float4 part = shared_at<float4>(quad_address(shared, row, partition, quad));
-      const float parts[] = {part.x, part.y, part.z, part.w};
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        float& total = totals[block][4 * quad + j];
-        total = partition == 0 ? parts[j] : __fadd_rn(total, parts[j]);
+      for (int quad = 0; quad < QUADS; ++quad) {
+        const float4 part = shared_at<float4>(quad_address(shared, row, partition, quad));
+        const float parts[] = {part.x, part.y, part.z, part.w};
+        float* four = &totals[block][4 * quad];
+        for (int j = 0; j < 4; ++j) four[j] = __fadd_rn(four[j], parts[j]);
       }
     }
   }

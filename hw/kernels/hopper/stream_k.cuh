@@ -61,14 +61,17 @@ struct StreamK : Scheduler {
   // Starts a tile's tail from the sums of its head.
   INLINE void take_over(Sums (&sums)[ROW_BLOCKS], const Consumer& consumer,
                         const Tile& tile) const {
-    if (tile.k == 0) return;
-    const uint32_t giver = place(team - 1, consumer);
-    while (!load_acquire(work.runs.flags + 1 + giver)) {}
+    if (tile.k > 0) {
+      const uint32_t giver = place(team - 1, consumer);
+      while (!load_acquire(work.runs.flags + 1 + giver)) {}
 #pragma unroll
-    for (int i = 0; i < ROW_BLOCKS * QUADS; ++i) {
-      const Quad quad = handed(giver, i);
-      for (int j = 0; j < 4; ++j) sums[i / QUADS][i % QUADS * 4 + j] = quad.sums[j];
+      for (int i = 0; i < ROW_BLOCKS * QUADS; ++i) {
+        const Quad quad = handed(giver, i);
+        for (int j = 0; j < 4; ++j) sums[i / QUADS][i % QUADS * 4 + j] = quad.sums[j];
+      }
     }
+    // With a way round the main loop, ptxas would copy the sums and serialise every wgmma.
+    __builtin_assume(tile.steps > 0);
   }
 
   // Passes a head's sums on, and returns false if the tile is finished instead.
