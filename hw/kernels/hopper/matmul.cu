@@ -91,25 +91,40 @@ INLINE void store_staged(const Strip<BN, T>& strip, const TensorMap& map, const 
   }
 }
 
-template <class T>
-INLINE void store_tile(const T (&sums)[ROW_BLOCKS][BN / 2], const Consumer& consumer,
-                       const Tile& tile, const Epilogue& epilogue, const Output& output,
-                       const TensorMap& out_map, int& boxes) {
-  const uint32_t slots = consumer.ring.shared + STAGING_OFFSET + consumer.warp * SLOTS * SLOT_BYTES;
+// One tile's way out. It is built before the main loop, which hides the wait for what it reads.
+struct TileStore {
+  const Output& output;
+  const Consumer& consumer;
+  const Tile& tile;
+  const Epilogue epilogue{output, tile.group};
+  StripScales<BN> scales[ROW_BLOCKS];
+
+  INLINE TileStore(const Output& output, const Consumer& consumer, const Tile& tile)
+      : output(output), consumer(consumer), tile(tile) {
 #pragma unroll
-  for (int block = 0; block < ROW_BLOCKS; ++block) {
-    const int row = consumer.strip_row(block);
-    if (CLUSTER_K > 1 && finisher_of(row) != tile.partition) continue;
-    const Strip<BN, T> strip{sums[block], epilogue, tile.row + row, tile.column};
-    if constexpr (STAGED) {
-      store_staged(strip, out_map, tile.group, slots, boxes);
-    } else {
-      Matrix<OUT> out = epilogue.out;  // in a workspace, each partition has a matrix of its own
-      if constexpr (CLUSTER_K == 1) out.data += tile.partition * out.row_stride * output.rows;
-      strip.store(out);
+    for (int block = 0; block < ROW_BLOCKS; ++block) {
+      scales[block] = {epilogue, tile.row + consumer.strip_row(block), tile.column};
     }
   }
-}
+
+  template <class T>
+  INLINE void send(const T (&sums)[ROW_BLOCKS][BN / 2], const TensorMap& map, int& boxes) const {
+    const uint32_t slots = STAGING_OFFSET + consumer.warp * SLOTS * SLOT_BYTES;
+#pragma unroll
+    for (int block = 0; block < ROW_BLOCKS; ++block) {
+      const int row = consumer.strip_row(block);
+      if (CLUSTER_K > 1 && finisher_of(row) != tile.partition) continue;
+      const Strip<BN, T> strip{sums[block], epilogue, tile.row + row, tile.column, scales[block]};
+      if constexpr (STAGED) {
+        store_staged(strip, map, tile.group, consumer.ring.shared + slots, boxes);
+      } else {
+        Matrix<OUT> out = epilogue.out;  // in a workspace, each partition has a matrix of its own
+        if constexpr (CLUSTER_K == 1) out.data += tile.partition * out.row_stride * output.rows;
+        strip.store(out);
+      }
+    }
+  }
+};
 
 // A consumer with no rows in its group need not multiply, unless others will be waiting for it.
 constexpr bool MAY_SIT_OUT = HAS_GROUPS && !SWAPPED && CLUSTER_K == 1 && !PING_PONG;
@@ -130,7 +145,7 @@ INLINE void consume(StageRing ring, auto schedule, const TensorMap& out_map, con
       consumer.sit_out(tile);
       continue;
     }
-    const Epilogue epilogue(output, tile.group);
+    const TileStore store(output, consumer, tile);
     Sums sums[ROW_BLOCKS] = {};
     if constexpr (STREAM_K) schedule.take_over(sums, consumer, tile);
     multiply(sums, consumer, tile);
@@ -142,9 +157,9 @@ INLINE void consume(StageRing ring, auto schedule, const TensorMap& out_map, con
     if constexpr (CLUSTER_K > 1) {
       float totals[ROW_BLOCKS][BN / 2];
       add_partitions(totals, sums, consumer, tile);
-      store_tile(totals, consumer, tile, epilogue, output, out_map, boxes);
+      store.send(totals, out_map, boxes);
     } else {
-      store_tile(sums, consumer, tile, epilogue, output, out_map, boxes);
+      store.send(sums, out_map, boxes);
     }
   }
   if constexpr (STAGED) tma_store_wait_read<0>();  // shared memory goes away with the CTA
