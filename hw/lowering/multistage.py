@@ -24,6 +24,7 @@ from tiletwin.reference.problem import Problem
 from tiletwin.reference.scaling.formats import UINT8
 from tiletwin.reference.scaling.quantized import FORMATS
 
+MAX_GRID_Y = 65535
 MAX_PITCH_BYTES = (2**32 - 1) * VECTOR_BYTES
 
 
@@ -143,7 +144,10 @@ def _work(output: Output, plan: MultistagePlan) -> tuple[Argument, Dim3]:
     band = min(down, max(1, round(math.sqrt(gpu.sm_count * plan.resident_ctas(gpu) * bn / bm))))
     members = (slab_tiles, band, problem.k, config.k_slices(problem.k)[0][-1].stop)
     work = (groups_argument(problem, output.views.ends), *map(np.int32, members))
-    return work, (problem.most_slabs(slab_rows) * slab_tiles, 1, config.num_k_partitions)
+    across = problem.most_slabs(slab_rows) * slab_tiles // down
+    if down > MAX_GRID_Y:  # the kernel only counts its CTAs, so a grid can lie flat
+        across, down = across * down, 1
+    return work, (across, down, config.num_k_partitions)
 
 
 def _plan_defines(plan: MultistagePlan, problem: Problem) -> Defines:

@@ -168,12 +168,14 @@ struct Work {
   int k, partition_depth;
 };
 
+INLINE uint32_t cta_number() { return blockIdx.y * gridDim.x + blockIdx.x; }
+
 // CTAs start in the order of their index. Walking down a band of tiles before moving across makes
 // the running ones a square patch, which shares the most rows of A and B through L2.
 INLINE int2 my_tile(const Work& work, const Group& group) {
   const int tiles_down = SWAPPED ? work.slab_tiles : group.slabs;
   const int tiles_across = SWAPPED ? group.slabs : work.slab_tiles;
-  const int index = blockIdx.x - group.first_tile, band_tiles = work.band * tiles_across;
+  const int index = cta_number() - group.first_tile, band_tiles = work.band * tiles_across;
   const int top = index / band_tiles * work.band, in_band = index % band_tiles;
   const int height = min(work.band, tiles_down - top);
   return {top + in_band % height, in_band / height};
@@ -194,11 +196,11 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT_CTAS) void multistage_
 
   // The host does not know where ragged groups end, so it starts CTAs for the worst case.
   if (RAGGED && threadIdx.x < WARP_THREADS && blockIdx.z == 0) {
-    clear_unused_rows(output, work.groups, blockIdx.x, gridDim.x);
+    clear_unused_rows(output, work.groups, cta_number(), gridDim.x * gridDim.y);
   }
   Group group;
   GroupFinder<SWAPPED ? BN : BM> finder{work.groups, uint32_t(work.slab_tiles)};
-  if (!finder.find(blockIdx.x, group) && RAGGED) return;
+  if (!finder.find(cta_number(), group) && RAGGED) return;
   const auto [down, across] = my_tile(work, group);
   const int a_first = SWAPPED ? 0 : group.first, b_first = SWAPPED ? group.first : 0;
 
