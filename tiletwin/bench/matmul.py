@@ -14,6 +14,7 @@ from typing import Any
 from tiletwin import hw, reference
 from tiletwin.bench.operands import has_reference_bits, normal
 from tiletwin.bench.timing import require_torch, time_on_gpu
+from tiletwin.reference.calls.checking import check_matmul
 from tiletwin.reference.problem import Operand
 
 Shape = tuple[int, int, int]
@@ -37,6 +38,7 @@ class Timing:
     shape: Shape  # M, N, K, or M, H, K for SwiGLU
     seconds: float
     peer_seconds: float
+    matrices: int = 1  # of that shape, in a batch
 
     @property
     def ratio(self) -> float:
@@ -45,7 +47,7 @@ class Timing:
     @property
     def flops(self) -> float:
         m, n, k = self.shape
-        return (4 if self.case == "swiglu" else 2) * m * n * k / self.seconds
+        return (4 if self.case == "swiglu" else 2) * self.matrices * m * n * k / self.seconds
 
 
 @dataclass(frozen=True)
@@ -56,16 +58,16 @@ class Suite:
     peer: str
     target: float
     cases: list[Callable[[], Timing]]
+    least: float = 0  # the target for its worst case
+
+
+def cases(measure: Callable[[Shape], Timing], shapes: list[Shape]) -> list[Callable[[], Timing]]:
+    return [partial(measure, shape) for shape in shapes]
 
 
 def suites() -> list[Suite]:
-    def cases(
-        measure: Callable[[Shape], Timing], shapes: list[Shape]
-    ) -> list[Callable[[], Timing]]:
-        return [partial(measure, shape) for shape in shapes]
-
     return [
-        Suite("bfloat16, large shapes", "cuBLAS", 1.0, cases(bfloat16, LARGE)),
+        Suite("bfloat16, large shapes", "cuBLAS", 1.03, cases(bfloat16, LARGE), 1.0),
         Suite("bfloat16, decode shapes", "cuBLAS", 1.0, cases(bfloat16, DECODE)),
         Suite("bfloat16, random shapes", "cuBLAS", 0.95, cases(bfloat16, random_shapes())),
         Suite("Blockwise FP8, large shapes", "cuBLAS blockwise", 1.13, cases(blockwise, LARGE)),
@@ -75,6 +77,7 @@ def suites() -> list[Suite]:
             1.0,
             [partial(both_scaled, LARGE[1], format) for format in ("mxfp8", "mxfp4", "nvfp4")],
         ),
+        Suite("TF32, large shapes", "cuBLAS", 1.0, cases(tf32, LARGE)),
         Suite("FP8 with fast sums", "torch._scaled_mm", 1.02, cases(fast_fp8, LARGE)),
         Suite("FP8 by row", "torch._scaled_mm", 1.05, cases(fp8_by_row, LARGE)),
         Suite("int8 by row", "torch._int_mm", 1.4, cases(int8_by_row, LARGE)),
@@ -111,18 +114,29 @@ def random_shapes(count: int = 24) -> list[Shape]:
     return [(size(step), size(step), size(step)) for step in [8, 64] * (count // 2)]
 
 
-def bfloat16(shape: Shape) -> Timing:
-    a, b = _operands(shape, "bfloat16", "bfloat16")
-    return _race("bfloat16", shape, a, b, lambda: a @ b.T)
+def bfloat16(shape: Shape, **keywords: Any) -> Timing:
+    a, b = normal_pair(shape, "bfloat16", "bfloat16")
+    return race("bfloat16", shape, a, b, lambda: a @ b.T, **keywords)
+
+
+def tf32(shape: Shape) -> Timing:
+    torch = require_torch()
+    a, b = normal_pair(shape, "float32", "float32")
+    precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    try:
+        return race("TF32", shape, a, b, lambda: a @ b.T)
+    finally:
+        torch.set_float32_matmul_precision(precision)
 
 
 def blockwise(shape: Shape) -> Timing:
     torch = require_torch()
-    a, b = _operands(shape, "fp8_1x128", "fp8_128x128")
+    a, b = normal_pair(shape, "fp8_1x128", "fp8_128x128")
     column_major = a.scales.T.contiguous().T  # as cuBLAS wants them, and not counted in its time
     operands = (a.data, b.data.T, column_major, b.scales.T)
     peer = partial(torch._scaled_mm, *operands, out_dtype=torch.bfloat16)
-    return _race("blockwise FP8", shape, a, b, peer)
+    return race("blockwise FP8", shape, a, b, peer)
 
 
 def fast_fp8(shape: Shape) -> Timing:
@@ -135,42 +149,42 @@ def fp8_by_row(shape: Shape) -> Timing:
 
 def _against_scaled_mm(shape: Shape, format: str, **keywords: Any) -> Timing:
     torch = require_torch()
-    a, b = _operands(shape, format, format)
+    a, b = normal_pair(shape, format, format)
     operands = (a.data, b.data.T, a.scales, b.scales.T)
     peer = partial(torch._scaled_mm, *operands, out_dtype=torch.bfloat16, **keywords)
-    return _race(format, shape, a, b, peer, **keywords)
+    return race(format, shape, a, b, peer, **keywords)
 
 
 def int8_by_row(shape: Shape) -> Timing:
     """The peer stores its sums as int32, and applies no scales."""
-    a, b = _operands(shape, "int8_row", "int8_row")
-    return _race("int8_row", shape, a, b, partial(require_torch()._int_mm, a.data, b.data.T))
+    a, b = normal_pair(shape, "int8_row", "int8_row")
+    return race("int8_row", shape, a, b, partial(require_torch()._int_mm, a.data, b.data.T))
 
 
 def both_scaled(shape: Shape, format: str) -> Timing:
     from tiletwin.bench.triton_peers import dequantize
 
-    a, b = _operands(shape, format, format)
-    return _race(format, shape, a, b, lambda: dequantize(a) @ dequantize(b).T)
+    a, b = normal_pair(shape, format, format)
+    return race(format, shape, a, b, lambda: dequantize(a) @ dequantize(b).T)
 
 
-def packed_weights(shape: Shape, format: str) -> Timing:
-    a, b = _operands(shape, "bfloat16", "bfloat16")
-    return _race(f"{format} weights", shape, a, hw.quantize(b, format), lambda: a @ b.T)
+def packed_weights(shape: Shape, format: str, **keywords: Any) -> Timing:
+    a, b = normal_pair(shape, "bfloat16", "bfloat16")
+    return race(f"{format} weights", shape, a, hw.quantize(b, format), lambda: a @ b.T, **keywords)
 
 
 def swiglu(shape: Shape) -> Timing:
     from tiletwin.bench.triton_peers import silu_times_up
 
     m, h, k = shape
-    x, w = _operands((m, 2 * h, k), "bfloat16", "bfloat16")
-    return _race("swiglu", shape, x, w, lambda: silu_times_up(x @ w.T))
+    x, w = normal_pair((m, 2 * h, k), "bfloat16", "bfloat16")
+    return race("swiglu", shape, x, w, lambda: silu_times_up(x @ w.T))
 
 
 def host_seconds(calls: int = 200, rounds: int = 15) -> tuple[float, float]:
     """Return the host's time for one warm call of `hw.matmul`, and of `torch.mm`."""
     torch = require_torch()
-    a, b = _operands((256, 256, 256), "bfloat16", "bfloat16")
+    a, b = normal_pair((256, 256, 256), "bfloat16", "bfloat16")
     times: dict[Any, list[float]] = {hw.matmul: [], torch.mm: []}
     for _ in range(rounds):
         for matmul, seconds in times.items():
@@ -182,17 +196,20 @@ def host_seconds(calls: int = 200, rounds: int = 15) -> tuple[float, float]:
     return statistics.median(times[hw.matmul]), statistics.median(times[torch.mm])
 
 
-def _operands(shape: Shape, a_kind: str, b_kind: str) -> tuple[Any, Any]:
+def normal_pair(shape: Shape, a_kind: str, b_kind: str) -> tuple[Any, Any]:
     m, n, k = shape
     return normal(a_kind, m, k), normal(b_kind, n, k)
 
 
-def _race(
+def race(
     case: str, shape: Shape, a: Operand, b: Operand, peer: Callable[[], Any], **keywords: Any
 ) -> Timing:
     function = "swiglu" if case == "swiglu" else "matmul"
     keywords |= {"order": "interleaved"} if case == "swiglu" else {"transpose_b": True}
     ours = partial(getattr(hw, function), a, b, **keywords)
+    if not keywords.get("batch_invariant", True):  # the corner must be summed in the whole's order
+        keywords["config"] = check_matmul(a, b, gpu=hw.current_gpu(), **keywords).config
     if not has_reference_bits(ours(), partial(getattr(reference, function), **keywords), a, b):
         raise hw.DeviceError(f"{case} at {shape} differs from the reference. Please report this.")
-    return Timing(case, shape, *time_on_gpu({"ours": ours, "peer": peer}).values())
+    times = time_on_gpu({"ours": ours, "peer": peer})
+    return Timing(case, shape, times["ours"], times["peer"])

@@ -11,11 +11,14 @@ from tiletwin import hw
 from tiletwin.cli.display import duration, print_table, progress_bar
 
 if TYPE_CHECKING:
+    from tiletwin.bench.matmul import Suite
     from tiletwin.bench.reference import ReferenceFigure
 
 
 class Part(StrEnum):
     MATMUL = "matmul"
+    LAYERS = "layers"
+    GROUPS = "groups"
     MULTISTAGE = "multistage"
     QUANTIZE = "quantize"
     REFERENCE = "reference"
@@ -28,7 +31,7 @@ def bench(
         list[Part] | None, typer.Argument(show_default="all that this machine can run")
     ] = None,
 ) -> None:
-    """Time tiletwin against its peers. matmul, multistage and quantize need a GPU and torch."""
+    """Time tiletwin against its peers. The parts from matmul to quantize need a GPU and torch."""
     for part in parts or Part:
         typer.echo(f"\n# {part.value}")
         try:
@@ -50,18 +53,20 @@ def _shape(sizes: tuple[int, ...]) -> str:
     return " × ".join(map(str, sizes))
 
 
-def _matmul() -> None:
-    from tiletwin.bench.matmul import host_seconds, suites
-
+def _race_suites(suites: Iterable["Suite"]) -> None:
     _name_the_gpu()
-    for suite in suites():
+    for suite in suites:
         timings = []
         with progress_bar(suite.work) as progress:
             for case in suite.cases:
                 timings.append(case())
                 progress(len(timings) / len(suite.cases))
         mean = statistics.geometric_mean(timing.ratio for timing in timings)
-        typer.echo(f"\n{suite.work}: {mean:.3f}× {suite.peer} (target {suite.target:.2f}×)")
+        worst = min(timing.ratio for timing in timings)
+        typer.echo(
+            f"\n{suite.work}: {mean:.3f}× {suite.peer} (target {suite.target:.2f}×), "
+            f"and {worst:.3f}× at worst" + (f" (target {suite.least:.2f}×)" if suite.least else "")
+        )
         rows = [
             (
                 *(t.case, _shape(t.shape), duration(t.seconds), f"{t.flops / 1e12:.0f}"),
@@ -70,11 +75,29 @@ def _matmul() -> None:
             for t in timings
         ]
         print_table(("case", "shape", "time", "TFLOP/s", "peer", "ratio"), rows)
+
+
+def _matmul() -> None:
+    from tiletwin.bench.matmul import host_seconds, suites
+
+    _race_suites(suites())
     ours, theirs = host_seconds()
     typer.echo(
         f"\nHost time of a warm call: {duration(ours)}, {ours / theirs:.2f}× torch.mm's "
         "(target at most 3×)"
     )
+
+
+def _layers() -> None:
+    from tiletwin.bench.layers import suites
+
+    _race_suites(suites())
+
+
+def _groups() -> None:
+    from tiletwin.bench.groups import suites
+
+    _race_suites(suites())
 
 
 def _multistage() -> None:
@@ -136,6 +159,8 @@ def _cpu() -> None:
 
 _PARTS: dict[Part, Callable[[], None]] = {
     Part.MATMUL: _matmul,
+    Part.LAYERS: _layers,
+    Part.GROUPS: _groups,
     Part.MULTISTAGE: _multistage,
     Part.QUANTIZE: _quantize,
     Part.REFERENCE: _reference,

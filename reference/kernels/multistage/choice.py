@@ -1,4 +1,4 @@
-"""The default config on GPUs that have only mma.sync. No choice made here changes a bit."""
+"""The default config on GPUs that have only mma.sync. Only a split of K changes a bit."""
 
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.kernels.config import MatmulConfig
@@ -6,6 +6,8 @@ from tiletwin.reference.kernels.promotion import promotes
 from tiletwin.reference.problem import Problem
 
 MAX_STAGES = 4
+MAX_PARTITIONS = 16
+LEAST_PARTITION = 1024  # of K, to be worth a second kernel
 
 # (BM, BN) and (WM, WN), from the tile that reuses its loads most to the one that makes most CTAs.
 _TILES = [
@@ -36,6 +38,8 @@ def best_multistage_config(problem: Problem) -> MatmulConfig:
     # one multiplies while the other waits at its barrier or stores.
     row_bytes = 64 if bm == 128 else 128 if bm + bn > 96 else 256
     stages = (gpu.shared_bytes_per_sm // 2 - 1024) // ((bm + bn) * row_bytes)
+    sms_a_tile = gpu.sm_count // max(1, groups * cdiv(m, bm) * cdiv(problem.n, bn))
+    partitions = min(sms_a_tile, problem.k // LEAST_PARTITION, MAX_PARTITIONS)
     return MatmulConfig(
         a_type=problem.a_type,
         b_type=problem.b_type,
@@ -44,4 +48,5 @@ def best_multistage_config(problem: Problem) -> MatmulConfig:
         block_tile_shape=(bm, bn, row_bytes // itemsize),
         warp_tile_shape=(wm, wn, row_bytes // itemsize),
         num_pipeline_stages=max(2, min(stages, MAX_STAGES)),
+        num_k_partitions=1 if problem.batch_invariant else max(1, partitions),
     )
