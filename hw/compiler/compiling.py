@@ -1,18 +1,22 @@
 """From a source to PTX and to machine code, by way of the disk cache."""
 
+import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Protocol
 
 from tiletwin.hw.compiler.assembler import run_assembler
 from tiletwin.hw.compiler.cache import cached
+from tiletwin.hw.compiler.clang import Clang
 from tiletwin.hw.compiler.diagnostics import Diagnostic, read_assembler_errors, read_warnings
 from tiletwin.hw.compiler.nvrtc import Nvrtc
 from tiletwin.hw.compiler.standard_headers import PRELUDE
 from tiletwin.hw.compiler.unit import Unit, translation_unit, with_source_names
 from tiletwin.hw.errors import CompileError, UnavailableError
 from tiletwin.hw.program.source import Source
+from tiletwin.reference.base.arguments import as_one_of
 
 _TOO_NEW = re.compile(r"Unsupported \.version")
 
@@ -53,10 +57,24 @@ class Binary:
         return replace(self, report="".join(x for x in parts if x.startswith(f"'{symbol}'")))
 
 
+_COMPILERS: dict[str, Callable[[], Compiler]] = {"nvrtc": Nvrtc, "clang": Clang}
+
+
 @cache
 def find_compiler() -> Compiler:
-    """Return the compiler that this machine has."""
-    return Nvrtc()
+    """Return NVRTC, or clang where there is no NVRTC. `TILETWIN_COMPILER` may name either."""
+    if chosen := os.environ.get("TILETWIN_COMPILER"):
+        return _COMPILERS[as_one_of(chosen, "TILETWIN_COMPILER", list(_COMPILERS))]()
+    reasons = []
+    for compiler in _COMPILERS.values():
+        try:
+            return compiler()
+        except UnavailableError as error:
+            reasons.append(str(error))
+    raise UnavailableError(
+        f"there is no compiler for CUDA C++. {' '.join(reasons)} Without one the reference still "
+        "works, and the simulator runs ready PTX."
+    )
 
 
 def compile_ptx(source: Source, arch: str) -> str:

@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 PRELUDE = "tiletwin_prelude.h"
+CLANG_PRELUDE = "tiletwin_builtins.h"  # what NVRTC has built in
 
 _FOLDER = Path(__file__).parent / "headers"
 # The prelude has all that a kernel uses of these.
@@ -39,3 +40,18 @@ def nvrtc_headers() -> dict[str, str]:
     forward = "#include <cuda/std/{}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
     headers = c_headers() | {name: forward.format(name) for name in _IN_LIBCUDACXX.split()}
     return headers | {"algorithm": read_header("algorithm.cuh")}
+
+
+@cache
+def clang_headers() -> dict[str, str]:
+    """clang's wheel has none of NVIDIA's headers, so the commonest have stand-ins too."""
+    halves = '#include "tiletwin_halves.h"\n'
+    forward = "#include <{}>\nnamespace cuda::std {{ using namespace ::std; }}\n"
+    return c_headers() | {
+        **dict.fromkeys(("cuda_runtime.h", "cuda_runtime_api.h", "device_launch_parameters.h"), ""),
+        **dict.fromkeys(("cuda_fp16.h", "cuda_bf16.h"), halves),
+        **{f"cuda/std/{x}": forward.format(x) for x in ("cstdint", "type_traits", "limits")},
+        "tiletwin_halves.h": read_header("clang_halves.cuh"),
+        "algorithm": read_header("algorithm.cuh"),
+        CLANG_PRELUDE: read_header("clang_language.cuh") + read_header("clang_intrinsics.cuh"),
+    }

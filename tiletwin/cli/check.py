@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from tiletwin.simulator import Run
 
 _ARG_HELP = (
-    "One for each parameter, in order: int32=7, null, a random array float32:64x32, or x.npy. "
+    "One for each parameter, in order: int32=7, null, a random array float32:64x32, x.npy or "
+    "x.safetensors:NAME. "
     "After an array, add :zeros or :empty, and :box=8x32 and :swizzle=128 for a tensor map."
 )
 _LAUNCH_HELP = "A Python file to run. Its variables grid, block, args, ... describe the launch."
@@ -48,11 +49,20 @@ def check(
     Example: tiletwin check scale.cu --grid 2 --block 64 --arg float32:128 --arg float32=0.5
     """
     from tiletwin import simulator
-    from tiletwin.cli.check_launch import make_arguments, read_launch_file, read_sizes
+    from tiletwin.cli.check_launch import (
+        argument_files,
+        make_arguments,
+        read_launch_file,
+        read_sizes,
+    )
     from tiletwin.cli.display import progress_bar
+    from tiletwin.cli.files import check_output
     from tiletwin.reference.base.errors import InvalidValueError
 
     source = read_kernel(kernel, defines or [], include_dirs or [])
+    if trace:
+        inputs = [*map(Path, source.files), *argument_files(args or []), launch or kernel]
+        check_output(trace, "--trace", ".json", inputs)
     options: dict[str, Any] = {"grid": 1, "args": []}
     options |= read_launch_file(launch) if launch else {}
     flags = {

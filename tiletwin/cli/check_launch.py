@@ -10,6 +10,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tiletwin.cli.files import read_array
 from tiletwin.hw.program.launches import TensorMap
 from tiletwin.reference.base.element_types import E8M0, Array, DType, as_dtype
 from tiletwin.reference.base.errors import InvalidValueError
@@ -20,6 +21,10 @@ MAX_RANDOM_ELEMENTS = 1 << 28
 LAUNCH_VARIABLES = (
     *("entry", "grid", "block", "cluster", "shared_bytes", "args", "ctas"),
     *("gpu", "seed", "max_steps", "uninitialized", "buffers", "overlaps_previous"),
+)
+_FILE = re.compile(
+    r"(?P<path>.+\.(?:npy|(safetensors)))(?(2)(?::(?P<name>[^:=]+)(?![^:]))?)(?P<options>:.*)?",
+    re.IGNORECASE,
 )
 # numpy reads `int` and `float` as 64 bits, which is not what a CUDA programmer means.
 _C_TYPES = {
@@ -70,13 +75,17 @@ def make_arguments(specs: list[str]) -> tuple[list[object], list[Array]]:
     for spec in specs:
         if spec == "null":
             arguments.append(None)
-        elif ":" not in spec and "=" in spec and not spec.endswith(".npy"):
+        elif ":" not in spec and "=" in spec and not _FILE.fullmatch(spec):
             arguments.append(_scalar(spec))
         else:
             array, options = _array(spec, rng)
             arguments.append(_tensor_map(array, options, spec) if "box" in options else array)
             empty += [array] if "empty" in options else []
     return arguments, empty
+
+
+def argument_files(specs: list[str]) -> list[Path]:
+    return [Path(file["path"]) for file in map(_FILE.fullmatch, specs) if file]
 
 
 def _element_type(name: str, spec: str) -> DType:
@@ -97,12 +106,13 @@ def _scalar(spec: str) -> np.generic:
 
 
 def _array(spec: str, rng: np.random.Generator) -> tuple[Array, dict[str, str]]:
-    if file := re.fullmatch(r"(.+\.npy)(:.*)?", spec):
-        return _load(Path(file[1])), _options(file[2], ("box", "swizzle"), spec)
+    if file := _FILE.fullmatch(spec):
+        array = read_array(Path(file["path"]), file["name"])
+        return array, _options(file["options"], ("box", "swizzle"), spec)
     made = re.fullmatch(r"(\w+):([^:]*)(:.*)?", spec)
     if made is None:
         raise InvalidValueError(
-            f"--arg {spec} is none of: a scalar int32=7, an array float32:64x32, x.npy, or null."
+            f"--arg {spec} is none of: a scalar int32=7, an array float32:64x32, a file, or null."
         )
     dtype, shape = _element_type(made[1], spec), read_sizes(made[2], f"the shape in --arg {spec}")
     options = _options(made[3], ("zeros", "empty", "box", "swizzle"), spec)
@@ -126,15 +136,6 @@ def _random(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> A
         return rng.integers(0, 2 if dtype.kind == "b" else 16, shape, np.uint8).astype(dtype)
     values = rng.standard_normal(shape, np.float32)
     return (np.abs(values) if dtype == E8M0 else values).astype(dtype)
-
-
-def _load(path: Path) -> Array:
-    """The kernel may write to the array, but never to the file."""
-    try:
-        array: Array = np.lib.format.open_memmap(path, mode="c")
-    except (OSError, ValueError, EOFError) as error:
-        raise InvalidValueError(f"cannot read {path} ({error}). Save it with np.save.") from None
-    return np.asarray(array)
 
 
 def _options(text: str | None, allowed: tuple[str, ...], spec: str) -> dict[str, str]:

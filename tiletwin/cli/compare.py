@@ -1,9 +1,8 @@
 """`tiletwin compare`: one matmul on every side that this machine has."""
 
-import io
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,11 +10,12 @@ import typer
 
 from tiletwin import hw, reference, simulator
 from tiletwin.cli.display import duration, print_table, progress_bar
+from tiletwin.cli.files import read_array, split_tensor_name
 from tiletwin.recorded import Recording, digest
 from tiletwin.recorded.problems import COMPARE, compare_operands
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
-    E5M2,
+    FLOAT16,
     FLOAT32,
     OPERAND_TYPES,
     Array,
@@ -27,7 +27,7 @@ from tiletwin.reference.problem import Problem
 
 SIMULATOR_LIMIT = 2**37  # multiply-adds, which is under a minute
 
-_E5M2_HEADER = b"'descr': '<f1'"
+_FILE_HELP = "as x.npy, x.safetensors or x.safetensors:NAME."
 _OPTIONS = {
     "transpose_b=True": "--transpose-b",
     "Pass transpose_b=False": "Leave --transpose-b out",
@@ -37,8 +37,8 @@ _OPTIONS = {
 
 
 def compare(
-    a: Annotated[Path | None, typer.Argument(help="A as .npy, [M, K].")] = None,
-    b: Annotated[Path | None, typer.Argument(help="B as .npy, [K, N].")] = None,
+    a: Annotated[str | None, typer.Argument(help=f"A, [M, K], {_FILE_HELP}")] = None,
+    b: Annotated[str | None, typer.Argument(help=f"B, [K, N], {_FILE_HELP}")] = None,
     transpose_b: Annotated[bool, typer.Option("--transpose-b", help="B is [N, K].")] = False,
     dtype: Annotated[str | None, typer.Option(help="Round the operands to this type.")] = None,
     out_dtype: Annotated[str, typer.Option(help="The output's type.")] = "float32",
@@ -65,6 +65,8 @@ def compare(
     shape = f"{problem.m} × {problem.n} × {problem.k}"
     typer.echo(f"{shape}, {left.dtype} in, {problem.out_type} out, as on the {model.name}\n")
 
+    for note in _notes(problem, (left, right) if dtype is None else ()):
+        typer.echo(f"note: {note}\n")
     table = _Table()
     expected = table.run("reference", reference.matmul, left, right, gpu=model, **keywords)
     if problem.m * problem.n * problem.k > SIMULATOR_LIMIT:
@@ -117,6 +119,22 @@ class _Table:
         typer.echo("\n".join(["", "Times include any compiling.", *self.notes]))
 
 
+def _notes(problem: Problem, as_saved: tuple[Array, ...]) -> Iterator[str]:
+    """Say why equal bits here may not be the bits of the user's own matmul."""
+    if as_saved and problem.a_type == FLOAT32:
+        for dtype in (BFLOAT16, FLOAT16):
+            with np.errstate(all="ignore"):
+                twins = [x.astype(dtype).astype(FLOAT32) for x in as_saved]
+            if all(map(partial(np.array_equal, equal_nan=True), as_saved, twins)):
+                yield (
+                    f"both operands are float32, but hold only {dtype} values. They are multiplied "
+                    f"as TF32, which adds in other steps. For {dtype}'s bits, add --dtype {dtype}."
+                )
+                break
+    if problem.gpu.capability != problem.gpu.family_capability:
+        yield f"the {problem.gpu.name}'s arithmetic is unconfirmed, and taken from its family's."
+
+
 def _present_gpu() -> reference.Gpu | str:
     try:
         return hw.current_gpu()
@@ -135,25 +153,9 @@ def _problem(a: Array, b: Array, gpu: reference.Gpu, keywords: dict[str, Any]) -
         raise type(error)(message) from None
 
 
-def _load(path: Path, dtype: str | None) -> Array:
-    try:
-        stored = path.read_bytes()
-        # numpy writes E5M2 under a name that it cannot read back.
-        is_e5m2 = _E5M2_HEADER in stored[:32]
-        if is_e5m2:
-            stored = stored.replace(_E5M2_HEADER, b"'descr': '|u1'", 1)
-        array = np.lib.format.read_array(io.BytesIO(stored), allow_pickle=False)
-    except OSError as error:
-        reason = error.strerror
-        raise reference.InvalidValueError(f"cannot read {path}: {reason}.") from None
-    except (ValueError, MemoryError) as error:
-        raise reference.InvalidValueError(
-            f"{path} is not a whole .npy file of numbers ({error}). Write each operand with "
-            "numpy.save: a torch tensor as x.float().numpy(), for --dtype to round again."
-        ) from None
-    if is_e5m2:
-        array = array.view(E5M2)
-    elif array.dtype.kind == "V" and not array.dtype.names:
+def _load(path: str, dtype: str | None) -> Array:
+    array = read_array(*split_tensor_name(path))
+    if array.dtype.type is np.void and not array.dtype.names:
         # numpy.save keeps only the size of bfloat16 and E4M3, so the bytes need their name back.
         named = BFLOAT16 if array.itemsize == 2 else as_dtype(dtype or "float32", "--dtype")
         if named.itemsize != array.itemsize:
@@ -162,14 +164,13 @@ def _load(path: Path, dtype: str | None) -> Array:
                 "as in --dtype e4m3."
             )
         array = array.view(named)
-    native = array.dtype.newbyteorder("=")
-    if native not in OPERAND_TYPES and (dtype is None or native.kind != "f"):
-        fix = "Round it" if native.kind == "f" else "Save the values as floats, and round them"
+    if array.dtype not in OPERAND_TYPES and (dtype is None or array.dtype.kind != "f"):
+        fix = "Round it" if array.dtype.kind == "f" else "Save the values as floats, and round them"
         raise reference.InvalidTypeError(
             f"{path} holds {array.dtype}, which tensor cores do not multiply. {fix} "
             "with --dtype bfloat16, float16, tf32, e4m3 or e5m2."
         )
-    return _rounded(array.astype(native, copy=False), dtype, str(path))
+    return _rounded(array, dtype, path)
 
 
 def _rounded(array: Array, dtype: str | None, name: str) -> Array:

@@ -9,7 +9,7 @@ from tiletwin.reference.base.arrays import AnyArray, to_numpy
 from tiletwin.reference.base.element_types import Array, bits
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.scaling.quantized import Quantized
-from tiletwin.testing.causes import Call, explain
+from tiletwin.testing.causes import Call, explain, explain_by_factor
 from tiletwin.testing.differences import describe
 
 
@@ -44,8 +44,10 @@ def assert_same_bits(
     else:
         actual, expected = to_numpy(actual, "actual"), to_numpy(expected, "expected")
         lines = _compare(actual, expected)
-        if lines and call and (actual.shape, actual.dtype) == (expected.shape, expected.dtype):
-            lines += explain(call, actual, expected)
+        if lines and (actual.shape, actual.dtype) == (expected.shape, expected.dtype):
+            lines += (
+                explain(call, actual, expected) if call else explain_by_factor(actual, expected)
+            )
     if lines:
         raise AssertionError("\n".join(lines))
 

@@ -21,6 +21,8 @@ from tiletwin.reference.calls.summation import Summation, plan_summation
 from tiletwin.reference.kernels.family import Product
 from tiletwin.reference.problem import ORDERS, Operand
 from tiletwin.reference.scaling.recipes import round_result
+from tiletwin.testing.differences import common_factor
+from tiletwin.testing.epilogue_mistakes import Finish, epilogue_mistakes
 from tiletwin.testing.mistakes import MISTAKES
 
 _KEYWORDS = ("config", "gpu", "out_dtype", "use_fast_accum", "batch_invariant")
@@ -38,6 +40,7 @@ class Call:
     b: Operand
     epilogue: Epilogue
     gate_and_up: tuple[slice, slice] | None
+    finish: Finish = Epilogue.apply
 
     @classmethod
     def checked(cls, operands: Sequence[Any], options: dict[str, Any]) -> "Call":
@@ -76,7 +79,9 @@ def explain(call: Call, actual: Array, expected: Array) -> list[str]:
             f"{problem.out_shape}. Pass the options that made the result, such as out_dtype."
         ]
     if problem.grouping:
-        return ["No cause was tried: b is a stack. Compare the product with one of its matrices."]
+        return explain_by_factor(actual, expected) or [
+            "No cause was tried: b is a stack. Compare the product with one of its matrices."
+        ]
     actual, expected = (x.reshape(problem.m, -1) for x in (actual, expected))
     first = np.unravel_index(np.argmax(bits(actual) != bits(expected)), actual.shape)
     window = [slice(max(0, int(i) - _WINDOW // 2), int(i) + _WINDOW // 2) for i in first]
@@ -96,15 +101,28 @@ def explain(call: Call, actual: Array, expected: Array) -> list[str]:
     fitting = (text for text, trial, wrong in _trials(call, right) if reproduces(trial, wrong))
     if found := dict.fromkeys(islice(fitting, _MOST_CAUSES)):
         return [f"Cause, which reproduces every bit: {'; or '.join(found)}."]
-    return [
+    return explain_by_factor(actual, expected) or [
         "None of the usual causes fits. Tried, one at a time and where they apply: swapped gate "
-        f"and up, {', '.join(MISTAKES)}."
+        f"and up, a missing or misplaced step of the epilogue, {', '.join(MISTAKES)}."
+    ]
+
+
+def explain_by_factor(actual: Array, expected: Array) -> list[str]:
+    """This one cause needs no operands."""
+    if (factor := common_factor(actual, expected)) is None:
+        return []
+    inverse = f", or 1 / {1 / factor:.5g}" if abs(factor) < 0.9 else ""
+    return [
+        f"Cause, to within rounding: every output is off by one factor, {factor:.5g}{inverse}. "
+        "Look for a scale that is left out, applied twice or rounded."
     ]
 
 
 def _trials(call: Call, right: Summation) -> Iterator[tuple[str, Call, Summation]]:
     for text, trial in _other_orders(call):
         yield text, trial, right
+    for text, epilogue, finish in epilogue_mistakes(call.epilogue, call.product.problem.out_type):
+        yield text, replace(call, epilogue=epilogue, finish=finish), right
     for mistake in MISTAKES.values():
         for text, wrong in mistake(call.product, call.a, call.b, right):
             yield text, call, wrong
@@ -128,7 +146,7 @@ def _outputs(call: Call, summation: Summation, rows: slice, columns: slice) -> A
     def finished(half: slice) -> Array:
         part = replace(summation, a=summation.a.rows(rows), b=summation.b.rows(half).rows(columns))
         epilogue = call.epilogue.part(slice(None), half).part(rows, columns)
-        return epilogue.apply(part.sums(), part.a.row_scales)
+        return call.finish(epilogue, part.sums(), part.a.row_scales)
 
     if call.gate_and_up is None:
         return round_result(finished(slice(None)), problem.out_type)

@@ -8,6 +8,7 @@ from tiletwin.reference.base.integers import round_down
 
 _TILE_SIZES = (8, 16, 32, 64, 128, 256)
 _EXAMPLES = 3
+_LEAST_FOR_A_FACTOR = 4  # different values. Fewer could share one by chance
 
 
 def describe(actual: Array, expected: Array) -> list[str]:
@@ -99,3 +100,30 @@ def _range(name: str, indices: Array) -> str:
 
 def _show(x: Array, index: tuple[int, ...]) -> str:
     return f"{x[index]!s} (0x{bits(x)[index]:0{2 * x.itemsize}x})"
+
+
+def common_factor(actual: Array, expected: Array) -> float | None:
+    """Return the one factor that turns `expected` into `actual`, if there is one and it is not 1.
+
+    Each side has been rounded once, and the sums may have been added in another order. The
+    allowance for that is small beside the error that the factor explains.
+
+    >>> common_factor(np.float16([3, -6, 0, 12, 15]), np.float16([1, -2, 0, 4, 5]))
+    3.0
+    """
+    if actual.dtype.kind in "iubc":
+        return None
+    limits = ml_dtypes.finfo(actual.dtype)
+    with np.errstate(all="ignore"):
+        x, y = (array.astype(np.float64).ravel() for array in (actual, expected))
+        usable = np.isfinite(x) & np.isfinite(y) & (y != 0)
+        if len(np.unique(y[usable][:1000])) < _LEAST_FOR_A_FACTOR:
+            return None
+        factor = float(np.median(x[usable] / y[usable]))
+        if factor == 0 or abs(factor - 1) <= 4 * float(limits.eps):
+            return None
+        noise = min(abs(factor), abs(factor - 1)) * np.median(np.abs(y[usable])) / 256
+        noise += float(limits.smallest_subnormal) * max(1, abs(factor))
+        close = np.abs(x - factor * y) <= 2 * float(limits.eps) * np.abs(x) + noise
+        overflows = ~np.isfinite(x) & ~(np.abs(factor * y) < float(limits.max))
+    return factor if np.all(close | overflows | ~np.isfinite(y)) else None

@@ -8,12 +8,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tiletwin.reference.arithmetic.definition import Factors, accumulate
 from tiletwin.reference.arithmetic.table import INSTRUCTIONS, find_arithmetic
 from tiletwin.reference.base.arrays import to_numpy
-from tiletwin.reference.base.element_types import E2M1, E4M3, E8M0, FLOAT32, Array, bits
+from tiletwin.reference.base.element_types import (
+    BFLOAT16,
+    E2M1,
+    E4M3,
+    E8M0,
+    FLOAT16,
+    FLOAT32,
+    Array,
+    bits,
+)
 from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.base.gpus import ARCHITECTURES
 from tiletwin.reference.base.integers import cdiv, round_down, round_up, spans
+from tiletwin.reference.base.progress import Tally
+from tiletwin.reference.calls.checking import check_matmul
 from tiletwin.reference.calls.summation import Summation, plan_summation
 from tiletwin.reference.kernels.family import Product
 from tiletwin.reference.kernels.registry import configure
@@ -47,9 +59,35 @@ def _inverted_scale(q: Quantized) -> Misreadings:
     with np.errstate(all="ignore"):
         inverted = (1 / scales.astype(FLOAT32)).astype(scales.dtype)
     yield "the block scales of {} are inverted", replace(q, scales=inverted)
+    yield "the block scales of {} are left out", replace(q, scales=np.ones_like(scales))
+
+
+def casts(scales: Array) -> Iterator[tuple[str, Array]]:
+    """What float32 scales become in the types that they may pass through, if that changes them."""
+    with np.errstate(all="ignore"):
+        found = {f"rounded to {dtype}": scales.astype(dtype) for dtype in (BFLOAT16, FLOAT16, E4M3)}
+        found["truncated to bfloat16"] = (bits(scales) & np.uint32(0xFFFF0000)).view(FLOAT32)
+        found["cast to an integer"] = np.trunc(scales)
+        for way, whole in (("up", np.ceil), ("down", np.floor)):
+            power = np.exp2(whole(np.log2(scales.astype(np.float64))))
+            found[f"rounded {way} to a power of two"] = power
+        found["rounded to E8M0"] = scales.astype(E8M0)
+        changed = {text: np.asarray(x).astype(FLOAT32) for text, x in found.items()}
+    return ((text, x) for text, x in changed.items() if not np.array_equal(x, scales))
+
+
+def _cast_scale(q: Quantized) -> Misreadings:
+    if q.tensor_scale is not None:
+        for text, scale in casts(np.asarray(q.tensor_scale_value())):
+            yield f"the tensor scale of {{}} is {text}", replace(q, tensor_scale=scale)
+    if not q.block_format.is_microscaled:
+        for text, scales in casts(q.block_scales().astype(FLOAT32)):
+            yield f"the scales of {{}} are {text}", replace(q, scales=scales.astype(q.scale_type))
 
 
 def _wrong_scale_layout(q: Quantized) -> Misreadings:
+    if q.block_format.scales_whole_rows:
+        return
     plain = q.block_scales().reshape(-1, q.scales.shape[-1])
 
     def with_scales(flat: Array) -> Quantized:
@@ -80,6 +118,62 @@ def _in_either_operand(misread: Callable[[Quantized], Misreadings]) -> Mistake:
                 yield text.format("both operands"), plan_summation(product, wrong_a, wrong_b)
 
     return mistake
+
+
+def _rounded_operands(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:
+    """Tensor cores drop the 13 low bits of a float32. Most libraries round them away first."""
+    if right.a.elements.dtype != FLOAT32:
+        return
+
+    def to_tf32(x: Array, ties_away: bool) -> Array:
+        word = bits(x)
+        half = np.uint32(0x1000) if ties_away else 0xFFF + (word >> 13 & 1)
+        return np.where(np.isfinite(x), (word + half) & np.uint32(0xFFFFE000), word).view(FLOAT32)
+
+    for way, ties_away in (("as cvt.rna does", True), ("with ties to even", False)):
+        left, other = (Factors(to_tf32(x.elements, ties_away)) for x in (right.a, right.b))
+        text = f"rounded to TF32, {way}, where the tensor core alone truncates"
+        yield f"the operands are {text}", replace(right, a=left, b=other)
+        yield f"only the first operand is {text}", replace(right, a=left)
+        yield f"only the second operand is {text}", replace(right, b=other)
+
+
+def _narrowed_operands(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:
+    """Multiply in 16 bits, as autocast does, or a kernel that applies every scale beforehand."""
+    problem = product.problem
+    is_quantized = isinstance(a, Quantized) or isinstance(b, Quantized)
+    if not is_quantized and problem.a_type != FLOAT32:
+        return
+    values = [to_numpy(x.dequantize() if isinstance(x, Quantized) else x) for x in (a, b)]
+    for dtype in (BFLOAT16, FLOAT16):
+        with np.errstate(all="ignore"):
+            left, other = (x.astype(dtype) for x in values)
+        plain = check_matmul(left, other, gpu=problem.gpu, transpose_b=problem.transpose_b)
+        text = f"first {'multiplied by their scales and ' * is_quantized}rounded to {dtype}"
+        yield f"the operands are {text}", plan_summation(plain, left, other)
+
+
+class _InFloat16(Summation):
+    """A summation whose instructions keep their accumulator in float16."""
+
+    def _one_cta(self, slices: list[slice], tally: Tally) -> Array:
+        a, b = (x.depths(slices[0].start, slices[-1].stop) for x in (self.a, self.b))
+        sums = np.zeros((len(a.elements), len(b.elements)), FLOAT16)
+        for rows, columns in itertools.product(*(spans(size, 64) for size in sums.shape)):
+            tile = sums[rows, columns]
+            tile[...] = accumulate(self.arithmetic, a.rows(rows), b.rows(columns), tile)
+        return sums.astype(FLOAT32)
+
+
+def _float16_sums(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:
+    if right.a.scales is not None:
+        return
+    types = right.a.elements.dtype, right.b.elements.dtype
+    whole = vars(right) | {"partitions": [[slice(0, product.problem.k)]]}
+    for instruction in dict.fromkeys((product.instruction, "mma")):
+        with suppress(TiletwinError):  # these operands have no such instruction
+            half = find_arithmetic(product.problem.gpu, instruction, *types, accumulator=FLOAT16)
+            yield "the accumulator is float16", _InFloat16(**whole | {"arithmetic": half})
 
 
 def _dropped_tail(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:
@@ -155,7 +249,11 @@ def _adding(summation: Summation) -> tuple[object, ...]:
 MISTAKES: dict[str, Mistake] = {
     "swapped nibbles": _in_either_operand(_swapped_nibbles),
     "an inverted scale": _in_either_operand(_inverted_scale),
+    "a rounded scale": _in_either_operand(_cast_scale),
     "an untiled scale": _in_either_operand(_wrong_scale_layout),
+    "operands rounded to TF32": _rounded_operands,
+    "operands rounded to 16 bits": _narrowed_operands,
+    "a float16 accumulator": _float16_sums,
     "a dropped K tail": _dropped_tail,
     "split-K": _split_k,
     "another promotion interval": _promotion,

@@ -68,7 +68,7 @@ using ::size_t, ::ptrdiff_t, ::int8_t, ::int16_t, ::int32_t, ::int64_t;
 using ::printf, ::memcpy, ::memset;
 using ::abs, ::fabs, ::fmin, ::fmax, ::fma, ::sqrt, ::copysign, ::isnan, ::isinf, ::isfinite;
 using ::floor, ::ceil, ::trunc, ::rint, ::nearbyint;
-#ifdef __CUDACC_RTC__
+#ifndef __clang__
 using ::exp, ::exp2, ::expm1, ::log, ::log2, ::log10, ::log1p, ::pow, ::cbrt, ::hypot, ::erf, ::erfc;
 using ::sin, ::cos, ::tan, ::asin, ::acos, ::atan, ::atan2, ::sinh, ::cosh, ::tanh;
 using ::round, ::lround, ::lrint, ::fmod, ::remainder, ::frexp, ::ldexp, ::scalbn, ::signbit;

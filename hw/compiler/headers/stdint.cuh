@@ -1,6 +1,8 @@
 // The signed types are in the prelude.
 #pragma once
 using intptr_t = long long;
+using intmax_t = long long;
+using uintmax_t = unsigned long long;
 using uint8_t = unsigned char;
 using uint16_t = unsigned short;
 using uint32_t = unsigned int;
@@ -9,6 +11,7 @@ using uintptr_t = unsigned long long;
 
 namespace std {
 using ::intptr_t, ::uint8_t, ::uint16_t, ::uint32_t, ::uint64_t, ::uintptr_t;
+using ::intmax_t, ::uintmax_t;
 }
 
 #ifndef INT8_MAX

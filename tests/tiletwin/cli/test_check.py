@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from tests.tiletwin.cli.checking import run_check
 from tiletwin.hw.compiler import compile_ptx
 from tiletwin.hw.program.source import read_source
-from tiletwin.reference import TiletwinError
+from tiletwin.reference import InvalidValueError, TiletwinError
 
 SHOW = """\
 __global__ void show(float* x, int i, float scale, void* spare) {
@@ -102,7 +103,7 @@ def test_one_of_several_kernels_must_be_named():
         ("show.cu --arg f32:8x8:swizzle=32", "no box"),
         ("show.cu --arg f32:8x8:box=8x8:swizzle=3", "0, 32, 64 or 128"),
         ("show.cu --arg y.npy", "cannot read y.npy"),
-        ("show.cu --arg pickled.npy", "cannot read pickled.npy"),
+        ("show.cu --arg pickled.npy", "pickled.npy is not a whole"),
     ],
 )
 def test_a_bad_command_is_refused_with_its_cause(command, message):
@@ -124,3 +125,43 @@ def test_a_launch_file_that_exits_does_not_pass_for_a_clean_kernel():
     Path("launch.py").write_text("block = 1\nraise SystemExit(0)")
     with pytest.raises(TiletwinError, match=r"launch\.py:2: SystemExit"):
         check("show.cu --launch launch.py")
+
+
+SECOND = 'extern "C" __global__ void k(int* x) { printf("second %d\\n", x[1]); }'
+
+
+@pytest.mark.parametrize("store", [np.asfortranarray, lambda x: x.astype(">i4")])
+def test_a_saved_array_reaches_the_kernel_in_cs_order(store):
+    Path("k.cu").write_text(SECOND)
+    np.save("x.npy", store(np.arange(6, dtype=np.int32).reshape(2, 3)))
+    assert "second 1\n" in run_check("k.cu", "--block", 1, "--arg", "x.npy").output
+
+
+def test_a_tensor_of_a_safetensors_file_is_an_argument():
+    Path("k.cu").write_text(SECOND)
+    save_file({"a.b": np.int32([1, 2]), "c": np.int32([3, 4])}, "x.safetensors")
+    assert "second 2\n" in run_check("k.cu", "--block", 1, "--arg", "x.safetensors:a.b").output
+    with pytest.raises(InvalidValueError, match=r"holds a.b, c. Name one"):
+        run_check("k.cu", "--block", 1, "--arg", "x.safetensors")
+
+
+def test_headers_are_found_in_include_folders_and_named_by_their_paths():
+    Path("src").mkdir()
+    Path("lib").mkdir()
+    Path("src/k.cu").write_text("#include <put.h>\n__global__ void k(int* x) { put(x); }")
+    Path("lib/put.h").write_text("void put(int* x) { x[AT(2)] = 1; }")
+    result = run_check("src/k.cu", "-Ilib", "-DAT(i)=i*i", "--block", 1, "--arg", "int32:4")
+    assert "lib/put.h:1" in result.output and "src/k.cu:2" in result.output
+
+
+@pytest.mark.parametrize("target", ["k.cu", "v.json", "x.npy", "link.json", "unseen.npy"])
+def test_a_trace_never_replaces_an_input(target):
+    Path("k.cu").write_text('#include "v.json"\n' + SECOND)
+    Path("v.json").write_text("// a header, whatever its name")
+    Path("link.json").hardlink_to("k.cu")
+    for name in ("x.npy", "unseen.npy"):
+        np.save(name, np.int32([1, 2]))
+    before = Path(target).read_bytes()
+    with pytest.raises(InvalidValueError, match="would overwrite"):
+        run_check("k.cu", "--block", 1, "--arg", "x.npy", "--trace", target)
+    assert Path(target).read_bytes() == before

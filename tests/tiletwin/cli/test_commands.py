@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from tiletwin import hw, reference, simulator
 from tiletwin.cli import compare, info, main
@@ -31,7 +32,7 @@ def no_gpu(monkeypatch):
     def refuse():
         raise hw.UnavailableError("no NVIDIA driver was found.")
 
-    monkeypatch.setattr(hw.driver, "api", refuse)
+    monkeypatch.setattr(hw.runtime.driver, "api", refuse)
 
 
 def test_with_no_gpu_compare_shows_the_recorded_digest(run, no_gpu):
@@ -103,6 +104,24 @@ def test_bad_input_is_one_line_and_exit_2(run, tmp_path, words, message):
     code, _, err = run("compare", *words)
     assert (code, err.count("\n")) == (2, 1)
     assert re.search(message, err)
+
+
+def test_safetensors_operands_keep_their_type(run, no_gpu, monkeypatch):
+    monkeypatch.setattr(compare, "SIMULATOR_LIMIT", 0)
+    a, b = hostile((8, 64), "bfloat16", "normal"), hostile((64, 16), "bfloat16", "normal", 1)
+    save_file({"only": a}, "a.safetensors")
+    save_file({"x": a, "layer.weight": b}, "b.safetensors")
+    code, out, _ = run("compare", "a.safetensors", "b.safetensors:layer.weight")
+    assert (code, "note" in out) == (0, False)
+    assert digest(reference.matmul(a, b, out_dtype="f32")) in out
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_float32_that_holds_narrower_values_gets_a_note(run, no_gpu, monkeypatch, dtype):
+    monkeypatch.setattr(compare, "SIMULATOR_LIMIT", 0)
+    np.save("x.npy", hostile((8, 8), dtype, "normal").astype(np.float32))
+    assert (f"add --dtype {dtype}" in run("compare", "x.npy", "x.npy")[1]) == (dtype != "float32")
+    assert "note" not in run("compare", "x.npy", "x.npy", "--dtype", "tf32")[1]
 
 
 def test_values_that_overflow_when_rounded_get_a_warning(run, no_gpu, monkeypatch):
