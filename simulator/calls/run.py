@@ -86,6 +86,7 @@ class Run:
         if self.stop is None:
             raise InvalidValueError("the run has ended, so it cannot resume. Launch it again.")
         self._machine.run()
+        self._machine.findings.reconsider()
         self._pause_or_end()
         return self
 
@@ -93,7 +94,7 @@ class Run:
         machine = self._machine
         self.stop = _stop_of(machine.paused) if machine.paused else None
         if self.stop is None:
-            machine.state(BankTallies).report()
+            machine.checks.end_launch()
             if not machine.failed:
                 machine.tally.finish()
             machine.findings.is_muted = False
@@ -109,6 +110,11 @@ class Run:
     def findings(self) -> list[Finding]:
         """What is wrong: errors, then warnings, then notes."""
         return self._machine.findings.sorted()
+
+    @property
+    def waived(self) -> list[Finding]:
+        """What `waive=` and comments in the source have kept out of `findings`."""
+        return self._machine.findings.waived()
 
     @property
     def errors(self) -> list[Finding]:
@@ -154,7 +160,8 @@ class Run:
         write_trace(path, self.events, is_complete=self._machine.timeline.is_complete)
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.findings)) or "No findings."
+        text = "\n".join(map(str, self.findings)) or "No findings."
+        return text + f"\n{len(self.waived)} waived." * bool(self.waived)
 
     def _repr_html_(self) -> str:
         return f"<p><b>{escape(repr(self)[1:-1])}</b></p><pre>{escape(str(self))}</pre>"

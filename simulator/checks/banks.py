@@ -1,5 +1,6 @@
 """Add up each source line's shared-memory wavefronts, and report the lines that need too many."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,6 +17,7 @@ from tiletwin.reference.layouts.banks import (
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES
 from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.events import Check
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.lanes import Lanes, lanes_of, numbered
 from tiletwin.simulator.core.views import MachineView, MemoryView
@@ -30,9 +32,9 @@ class _Tally:
     fix: str = ""
 
 
-class BankTallies:
+class BankTallies(Check):
     def __init__(self, machine: MachineView) -> None:
-        self._machine = machine
+        super().__init__(machine)
         self.lines: dict[SourceLine, _Tally] = {}
 
     def totals(self) -> dict[SourceLine, Wavefronts]:
@@ -45,29 +47,45 @@ class BankTallies:
             tally.count += (tally.count - before.count) * times
             tally.ideal += (tally.ideal - before.ideal) * times
 
-    def report(self) -> None:
+    def read(self, memory: MemoryView, offsets: Array, size: int, access: Access) -> None:
+        if memory.cta and access.lanes and access.site.follows_values:
+            _count(self.lines, memory, offsets, size, access, store=False)
+
+    def write(
+        self,
+        memory: MemoryView,
+        offsets: Array,
+        data: Array,
+        access: Access,
+        unchanged: Callable[[], Array],
+    ) -> None:
+        if memory.cta and access.lanes and access.site.follows_values:
+            _count(self.lines, memory, offsets, data.shape[-1], access, store=True)
+
+    def end_launch(self) -> None:
         for where, tally in self.lines.items():
             if tally.count > tally.ideal:
                 message = (
                     f"this line takes {tally.count} shared-memory wavefronts where {tally.ideal} "
                     f"would do. {tally.example}"
                 )
-                self._machine.findings.add(
-                    "bank-conflict", "warning", where, message, fix=tally.fix
-                )
+                self.machine.findings.add("bank-conflict", "warning", where, message, fix=tally.fix)
 
 
-def count_wavefronts(
-    memory: MemoryView, offsets: Array, size: int, access: Access, *, store: bool
+def _count(
+    tallies: dict[SourceLine, _Tally],
+    memory: MemoryView,
+    offsets: Array,
+    size: int,
+    access: Access,
+    *,
+    store: bool,
 ) -> None:
     assert access.lanes is not None
-    if not access.warp.machine.is_checked:
-        return
     size = min(size, CHUNK_BYTES)
     # Moving every address by whole lines changes nothing, so most accesses repeat an earlier one.
     pattern = (offsets - (int(offsets[0]) & -LINE_BYTES)).tobytes()
     cost = _cost(pattern, size, access.lanes.bits, store, access.site.collective)
-    tallies = access.warp.machine.state(BankTallies).lines
     tally = tallies.get(access.site.where) or tallies.setdefault(access.site.where, _Tally())
     tally.count += cost.count
     tally.ideal += cost.ideal

@@ -42,6 +42,7 @@ def report_deadlock(machine: MachineView) -> None:
             f"{waiters} {verb} here forever for {obstacle.what}. {obstacle.why}".strip() + also,
             related=[*obstacle.related, *whereabouts(obstacle.suppliers, where)],
             fix=obstacle.fix,
+            is_final=True,
         )
 
 

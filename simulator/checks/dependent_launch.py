@@ -1,22 +1,44 @@
 """A programmatic dependent launch starts while the kernel before it may still be running."""
 
+from collections.abc import Callable
+
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.accesses import Access
-from tiletwin.simulator.core.views import WarpView
+from tiletwin.simulator.core.events import Check
+from tiletwin.simulator.core.views import (
+    MachineView,
+    MemoryView,
+    WarpView,
+)
 
 
 def previous_kernel_agent(warp: WarpView) -> int:
     return warp.cta.cluster.agent("previous kernel")
 
 
-def check_follows_previous_kernel(access: Access, array: str) -> None:
-    warp = access.warp
-    known = access.clock or warp.clocks.known()
-    if not known.knows(warp.id.cluster_serial, previous_kernel_agent(warp), 1):
-        warp.machine.findings.add(
-            "race",
-            "warning",  # it is safe for an array that the previous kernel leaves alone
-            access.site.where,
-            f"this {access.site.name} by {warp} uses {array} while the previous kernel may still "
-            "be running.",
-            fix="Run griddepcontrol.wait first, unless that kernel never touches the array.",
-        )
+class DependentLaunch(Check):
+    @classmethod
+    def applies_to(cls, machine: MachineView) -> bool:
+        return machine.overlaps_previous
+
+    def read(self, memory: MemoryView, offsets: Array, size: int, access: Access) -> None:
+        warp = access.warp
+        if memory.is_argument and not access.known.knows(previous_kernel_agent(warp), 1):
+            self.machine.findings.add(
+                "race",
+                "warning",  # it is safe for an array that the previous kernel leaves alone
+                access.site.where,
+                f"this {access.site.name} by {warp} uses {memory.name} while the previous kernel "
+                "may still be running.",
+                fix="Run griddepcontrol.wait first, unless that kernel never touches the array.",
+            )
+
+    def write(
+        self,
+        memory: MemoryView,
+        offsets: Array,
+        data: Array,
+        access: Access,
+        unchanged: Callable[[], Array],
+    ) -> None:
+        self.read(memory, offsets, data.shape[-1], access)

@@ -1,13 +1,53 @@
 """A CTA's shared memory exists only while the CTA runs, so every visitor must fit within that."""
 
+from collections.abc import Callable
+
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.core.clocks import NOTHING, Clock
+from tiletwin.simulator.core.events import Check
 from tiletwin.simulator.core.findings import SourceLine
-from tiletwin.simulator.core.views import CtaView, WarpView
+from tiletwin.simulator.core.views import (
+    BarrierView,
+    CtaView,
+    MachineView,
+    MemoryView,
+    WarpView,
+)
 
 
-class Lifetime:
+class Lifetime(Check):
+    @classmethod
+    def applies_to(cls, machine: MachineView) -> bool:
+        return machine.kernel.is_asynchronous or machine.cluster_shape != (1, 1, 1)
+
+    def read(self, memory: MemoryView, offsets: Array, size: int, access: Access) -> None:
+        if memory.cta and (access.site.async_proxy or access.warp.cta is not memory.cta):
+            memory.cta.state(_Visitors).visit(access)
+
+    def write(
+        self,
+        memory: MemoryView,
+        offsets: Array,
+        data: Array,
+        access: Access,
+        unchanged: Callable[[], Array],
+    ) -> None:
+        self.read(memory, offsets, data.shape[-1], access)
+
+    def arrive(self, barrier: BarrierView, access: Access) -> None:
+        if access.warp.cta is not barrier.cta:
+            barrier.cta.state(_Visitors).visit(access)
+
+    def deliver(self, barrier: BarrierView, access: Access) -> None:
+        barrier.cta.state(_Visitors).visit(access)
+
+    def end_cta(self, cta: CtaView, last: WarpView) -> None:
+        cta.state(_Visitors).end(last)
+
+
+class _Visitors:
     """Watches the accesses to one CTA's shared memory that its own threads do not make."""
 
     def __init__(self, cta: CtaView) -> None:
@@ -36,16 +76,14 @@ class Lifetime:
         self._visits.clear()
 
     def _follows(self, known: Clock, agent: int, access: Access) -> bool:
-        cluster = self._cta.cluster.serial
         if access.clock is not None:
-            return known.knows(cluster, agent, access.tick)
-        return known.knows_any(cluster, access.warp.id.first_agent, WARP_THREADS, access.tick)
+            return known.knows(agent, access.tick)
+        return known.knows_any(access.warp.id.first_agent, WARP_THREADS, access.tick)
 
     def _check_started(self, access: Access) -> None:
         cta = self._cta
-        known = access.clock or access.warp.clocks.known()
         threads = len(cta.warps) * WARP_THREADS
-        if not known.knows_any(cta.cluster.serial, cta.warps[0].id.first_agent, threads, 1):
+        if not access.known.knows_any(cta.warps[0].id.first_agent, threads, 1):
             cta.machine.findings.add(
                 "lifetime",
                 "error",

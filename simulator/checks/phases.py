@@ -6,11 +6,12 @@ it has looked, or it may sleep through its turn.
 """
 
 from tiletwin.reference.layouts.fragments import WARP_THREADS, WARPGROUP_THREADS
-from tiletwin.simulator.core.accesses import Access
-from tiletwin.simulator.core.clocks import CLUSTER, PROXY_SHARED, Clock
+from tiletwin.simulator.core.accesses import Access, Site
+from tiletwin.simulator.core.clocks import CLUSTER, OFFERED, ORDERED, PROXY_SHARED, Clock
+from tiletwin.simulator.core.events import Check
 from tiletwin.simulator.core.findings import Related
-from tiletwin.simulator.core.lanes import numbered
-from tiletwin.simulator.core.views import BarrierView, Phase, WarpView
+from tiletwin.simulator.core.lanes import ALL_LANES, numbered
+from tiletwin.simulator.core.views import BarrierView, CtaView, Phase, WarpView
 
 _PARITY_ADVICE = (
     "Wait for every phase in turn, and flip the parity each time that this barrier completes one. "
@@ -24,25 +25,46 @@ def init_advice(remote: bool) -> str:
     return "__syncthreads()."
 
 
-def check_use(barrier: BarrierView, access: Access, clock: Clock) -> None:
-    """Check that a use follows the barrier's initialisation."""
-    if (access.warp, access.site) in barrier.users:
-        return
-    barrier.users.add((access.warp, access.site))
-    init, cluster = barrier.init, barrier.cta.cluster.serial
+class Phases(Check):
+    def use_barrier(self, barrier: BarrierView, access: Access) -> None:
+        users = barrier.cta.state(_Users).seen
+        if (key := (barrier.init.tick, access.warp, access.site)) not in users:
+            users.add(key)
+            _check_initialised(barrier, access)
+
+    def arrive(self, barrier: BarrierView, access: Access) -> None:
+        _check_arrival(barrier, access)
+
+    def deliver(self, barrier: BarrierView, access: Access) -> None:
+        _check_delivery(barrier, access)
+
+    def pass_wait(self, barrier: BarrierView, access: Access) -> None:
+        _check_wait(barrier, access, access.known)
+
+    def end_phase(self, barrier: BarrierView, access: Access) -> None:
+        _check_waiters_kept_up(barrier, access)
+
+
+class _Users:
+    """Whose order after each initialisation of a CTA's barriers has been checked."""
+
+    def __init__(self, cta: CtaView) -> None:
+        self.seen: set[tuple[int, WarpView, Site]] = set()
+
+
+def _check_initialised(barrier: BarrierView, access: Access) -> None:
+    init, warp = barrier.init, access.warp
+    clock = access.clock or warp.clocks.release(access.lanes or ALL_LANES)
     assert not isinstance(init.agents, int)
     agent = init.agents.item(0)
-    if barrier.init_is_fenced and clock.knows(cluster, agent, init.tick):
+    if barrier.init_is_fenced and clock.knows(agent, init.tick):
         return
     remote = access.warp.cta is not barrier.cta
-    is_initialiser = access.lanes is init.lanes
     use = f"this {access.site.name} by {access.warp}"
     related = [("the initialisation", init.site.where)]
     findings = barrier.cta.machine.findings
 
-    if not (
-        clock.knows(cluster, agent, init.tick) or (is_initialiser and access.warp is init.warp)
-    ):
+    if not clock.knows(agent, init.tick):
         findings.add(
             "mbarrier",
             "warning" if access.warp is init.warp else "error",
@@ -53,7 +75,7 @@ def check_use(barrier: BarrierView, access: Access, clock: Clock) -> None:
         )
     elif barrier.init_is_fenced:
         return
-    elif remote and not clock.knows(cluster, agent, init.tick, CLUSTER):
+    elif remote and not any(clock.knows(agent, init.tick, x) for x in (ORDERED, OFFERED + CLUSTER)):
         findings.add(
             "mbarrier",
             "error",
@@ -62,10 +84,10 @@ def check_use(barrier: BarrierView, access: Access, clock: Clock) -> None:
             related=related,
             fix=f"After mbarrier.init, run {init_advice(remote)}",
         )
-    elif access.site.async_proxy and not clock.knows(cluster, agent, init.tick, PROXY_SHARED):
+    elif access.site.async_proxy and not clock.knows(agent, init.tick, PROXY_SHARED):
         findings.add(
             "mbarrier",
-            "warning",  # Triton has no such fence
+            "note",  # Triton has no such fence
             access.site.where,
             f"no fence shows the initialisation of {barrier} to the async proxy before {use}.",
             related=related,
@@ -73,7 +95,7 @@ def check_use(barrier: BarrierView, access: Access, clock: Clock) -> None:
         )
 
 
-def check_wait(barrier: BarrierView, access: Access, known: Clock) -> None:
+def _check_wait(barrier: BarrierView, access: Access, known: Clock) -> None:
     """Check a wait that has just passed. `known` is what its warp knew beforehand."""
     phase, earlier = barrier.previous, barrier.before_previous
     last_time = phase.waiters.get(access.warp)
@@ -112,13 +134,30 @@ def _report_stale_wait(barrier: BarrierView, access: Access, *, again: bool) -> 
     )
 
 
-def check_arrival(barrier: BarrierView, access: Access, clock: Clock) -> None:
+def _check_delivery(barrier: BarrierView, access: Access) -> None:
+    """Check that a copy's bytes could not have been counted in the phase before."""
+    previous = barrier.previous
+    if not previous.expected or _has_ended(barrier, previous, access.warp, access.known):
+        return
+    expected = [(f"{size} bytes expected", site.where) for site, size in previous.expected.items()]
+    barrier.cta.machine.findings.add(
+        "phase",
+        "error",
+        access.site.where,
+        f"phase {previous.number} of {barrier} expects {sum(previous.expected.values())} bytes, "
+        f"and ends once they have landed. This {access.site.name} by {access.warp} may be issued "
+        "before then and brings more, so a waiter can pass while its tile is still in flight.",
+        related=expected,
+        fix="Make expect_tx the total of the bytes of all the phase's copies, and issue those of "
+        "the next phase only once this one has been waited for.",
+        explains=() if barrier.phase.expected else ("race", "lifetime"),
+    )
+
+
+def _check_arrival(barrier: BarrierView, access: Access) -> None:
     """Check that an arrival could not have been counted in the phase before."""
     previous = barrier.previous
-    is_ordered = _has_ended(barrier, previous, access.warp, clock) or (
-        access.clock is None
-        and _has_ended(barrier, previous, access.warp, access.warp.clocks.known())
-    )
+    is_ordered = _has_ended(barrier, previous, access.warp, access.known)
     if is_ordered and previous.number >= 0 and not previous.waiters:
         barrier.cta.machine.findings.add(
             "phase",
@@ -143,14 +182,14 @@ def check_arrival(barrier: BarrierView, access: Access, clock: Clock) -> None:
     )
 
 
-def check_waiters_kept_up(barrier: BarrierView, ending: Access) -> None:
+def _check_waiters_kept_up(barrier: BarrierView, ending: Access) -> None:
     """A phase is ending. Check that whoever waited for the one before was sure to see it."""
-    clock, previous, cluster = barrier.phase.clock, barrier.previous, barrier.cta.cluster
+    clock, previous = barrier.phase.clock, barrier.previous
     for warp, wait in previous.waiters.items():
         if warp is ending.warp or _follows_warp(clock, warp, wait.tick):
             continue
         # A warpgroup issues each wgmma together, so one that has finished speaks for all its warps.
-        if clock.knows(cluster.serial, wgmma_agent(warp), wait.tick):
+        if clock.knows(wgmma_agent(warp), wait.tick):
             continue
         missed = (
             f"seen phase {previous.number} end. The barrier would then have advanced two phases, "
@@ -195,7 +234,7 @@ def arrivals_of(phase: Phase) -> list[Related]:
 
 def _has_ended(barrier: BarrierView, phase: Phase, warp: WarpView, known: Clock) -> bool:
     """Whether a warp that knows `known` can be sure that `phase` is over."""
-    if phase.number < 0 or known.knows(barrier.cta.cluster.serial, barrier.agent, phase.end_tick):
+    if phase.number < 0 or known.knows(barrier.agent, phase.end_tick):
         return True
     return not phase.delivered and all(
         access.warp is warp or _follows_warp(known, access.warp, access.tick)
@@ -204,4 +243,4 @@ def _has_ended(barrier: BarrierView, phase: Phase, warp: WarpView, known: Clock)
 
 
 def _follows_warp(clock: Clock, warp: WarpView, tick: int) -> bool:
-    return clock.knows_any(warp.id.cluster_serial, warp.id.first_agent, WARP_THREADS, tick)
+    return clock.knows_any(warp.id.first_agent, WARP_THREADS, tick)

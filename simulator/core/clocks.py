@@ -1,18 +1,21 @@
-"""Happens-before, as vector clocks.
+"""The causality order of the PTX memory model, as vector clocks.
 
 Every access to memory takes the next tick of one counter, and is made by an agent: a thread, or a
 stream of asynchronous work, such as one warpgroup's wgmma. A thread's clock holds, for each agent,
 the latest tick that is ordered before the thread's next instruction. Synchronising joins clocks.
 An access whose tick is later than the clock says is unordered, however long ago it really ran.
 
-"Ordered" has several strengths in PTX, so a clock has a row for each:
+An order is built in steps, a release and then an acquire, so a clock has a row for each stage:
 
-    HAPPENED             it ran earlier. That is enough to overwrite what it read.
-    CTA, CLUSTER, GPU    a release or fence of that scope came after it, so its writes are visible.
-    ACQUIRED             an acquire wider than a CTA came after it.
-    PROXY_SHARED, PROXY_GLOBAL    a proxy fence came after it, so TMA and tensor cores follow it.
+    HAPPENED         some signal came after it, however weak
+    ORDERED          it comes before in causality order, and so cannot race
+    PROXY_SHARED, PROXY_GLOBAL    a proxy fence came after it, so TMA and tensor cores follow it
+    SHARED_ONLY      a fence that is restricted to shared memory came after it
+    FENCED + scope   a release fence came after it, so the next strong write will offer it
+    OFFERED + scope  a strong read found it released, so the next acquire will order it
 
-A fence copies HAPPENED into its own row, and any later synchronisation hands all the rows on.
+The manual wants a fence and its flag in one thread. Kernels often put a barrier between the two,
+which is safe on a GPU, so barriers hand the last two kinds of row on as well.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,132 +25,154 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import round_up
+from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.core.lanes import ALL_LANES, Lanes
+from tiletwin.simulator.core.tick_trees import NO_CLUSTERS, TickTree
 
-HAPPENED, CTA, CLUSTER, GPU, ACQUIRED, PROXY_SHARED, PROXY_GLOBAL = range(7)
-ROWS = 7
-
-# A scope is the row that it publishes to. A relaxed operation publishes nothing.
 Scope: TypeAlias = int
-RELAXED = HAPPENED
+RELAXED, CTA, CLUSTER, GPU = range(4)  # a relaxed operation releases and acquires in no scope
 SCOPES = {"cta": CTA, "cluster": CLUSTER, "gpu": GPU, "sys": GPU}
 
+HAPPENED, ORDERED, PROXY_SHARED, PROXY_GLOBAL, SHARED_ONLY = range(5)
+FENCED, OFFERED = 4, 7  # add a scope to either
+_BLANK, ROWS = 11, 12  # the last row stays empty
+ANY_SIGNAL_CARRIES = (HAPPENED, PROXY_SHARED, PROXY_GLOBAL, SHARED_ONLY)
+
 _WIDTH_STEP = 128  # tables grow in steps, so that two of them seldom differ in width
+_NO_OTHERS = (NO_CLUSTERS,) * ROWS
 
 
 class Clock:
-    """A table [row, agent] of ticks for each cluster that it has heard of. It never changes."""
+    """A table [row, agent] of its own cluster's ticks, and a tree of the others' for each row.
 
-    __slots__ = ("_tables",)
+    What it knows never changes, so clocks are shared freely.
+    """
 
-    def __init__(self, tables: dict[int, Array]) -> None:
-        self._tables = tables
+    __slots__ = ("_table", "others")
 
-    def table(self, cluster: int, agents: int) -> Array:
-        """One cluster's table, with room for `agents` agents at least."""
-        table = self._tables.get(cluster)
-        if table is not None and table.shape[1] >= agents:
+    def __init__(self, table: Array, others: tuple[TickTree, ...] = _NO_OTHERS) -> None:
+        self._table = table
+        self.others = others
+
+    def table(self, agents: int = 0) -> Array:
+        """The table, with room for `agents` agents at least."""
+        table = self._table
+        if table.shape[1] >= agents:
             return table
         wider = np.zeros((ROWS, round_up(agents, _WIDTH_STEP)), np.int32)
-        if table is not None:
-            wider[:, : table.shape[1]] = table
-            self._tables[cluster] = wider
+        wider[:, : table.shape[1]] = table
+        if self is not NOTHING:
+            self._table = wider
         return wider
 
-    def knows(self, cluster: int, agent: int, tick: int, row: int = HAPPENED) -> bool:
-        table = self._tables.get(cluster)
-        known: int = 0 if table is None or agent >= table.shape[1] else table.item(row, agent)
+    def knows(self, agent: int, tick: int, row: int = HAPPENED) -> bool:
+        table = self._table
+        known: int = table.item(row, agent) if agent < table.shape[1] else 0
         return known >= tick
 
-    def knows_any(self, cluster: int, first_agent: int, count: int, tick: int) -> bool:
+    def knows_any(self, first_agent: int, count: int, tick: int) -> bool:
         """Whether any of some neighbouring agents, such as a warp's lanes, is known at `tick`."""
-        end = first_agent + count
-        return bool(max(self.table(cluster, end)[HAPPENED, first_agent:end].tolist()) >= tick)
+        ticks = self._table[HAPPENED, first_agent : first_agent + count].tolist()
+        return bool(max(ticks, default=0) >= tick)
 
     def join(self, other: "Clock") -> "Clock":
         """What follows both clocks."""
-        if other is self or not other._tables:
+        if other is self or other is NOTHING:
             return self
-        if not self._tables:
+        if self is NOTHING:
             return other
-        tables = other._tables | self._tables
-        for cluster, theirs in other._tables.items():
-            if (ours := tables[cluster]) is not theirs:
-                if ours.shape != theirs.shape:
-                    ours = self.table(cluster, theirs.shape[1])
-                    theirs = other.table(cluster, ours.shape[1])
-                tables[cluster] = np.maximum(ours, theirs)
-        return Clock(tables)
+        ours, theirs, others = self._table, other._table, self.others
+        if ours.shape != theirs.shape:
+            ours = self.table(theirs.shape[1])
+            theirs = other.table(ours.shape[1])
+        if other.others is not others and other.others is not _NO_OTHERS:
+            others = tuple(map(TickTree.join, others, other.others))
+        return Clock(np.maximum(ours, theirs), others)
 
     def meet(self, other: "Clock") -> "Clock":
-        """What both clocks know, which is all that an operation made by both can rely on."""
-        tables = {}
-        for cluster in self._tables.keys() & other._tables.keys():
-            ours = self.table(cluster, other._tables[cluster].shape[1])
-            tables[cluster] = np.minimum(ours, other.table(cluster, ours.shape[1]))
-        return Clock(tables)
+        """What both know of their cluster: all that work in shared memory by both can rely on."""
+        ours = self.table(other._table.shape[1])
+        return Clock(np.minimum(ours, other.table(ours.shape[1])))
 
-    def after(self, cluster: int, agents: int | Array, tick: int, rows: int = ROWS) -> "Clock":
-        """This clock, now also following some agents' work up to `tick`, in its first `rows`."""
-        table = self.table(cluster, _last(agents) + 1).copy()
-        if isinstance(agents, int) and max(table[:rows, agents].tolist()) <= tick:
-            table[:rows, agents] = tick
-        else:
-            index = _as_index(agents)
-            table[:rows, index] = np.maximum(table[:rows, index], tick)
-        return Clock(self._tables | {cluster: table})
+    def after(self, agents: int | Array, tick: int, last_row: int = PROXY_GLOBAL) -> "Clock":
+        """This clock, now also following the finished work of some agents up to `tick`."""
+        last = agents if isinstance(agents, int) else agents.item(-1)
+        table, rows = self.table(last + 1).copy(), slice(last_row + 1)
+        table[rows, agents] = np.maximum(table[rows, agents], tick)
+        return Clock(table, self.others)
 
-    def released(self, cluster: int, agents: slice | Array, tick: int, scope: Scope) -> "Clock":
-        """What threads with this clock hand on at `tick`, with their own past, within `scope`."""
-        own = self.table(cluster, agents.stop if isinstance(agents, slice) else _last(agents) + 1)
-        tables = {}
-        for serial, table in (self._tables | {cluster: own}).items():
-            table = tables[serial] = table.copy()
-            if serial == cluster:
-                table[HAPPENED, agents] = tick
-            table[CTA : scope + 1] = table[HAPPENED]
-        return Clock(tables)
+    def copied(self, sources: Sequence[int], targets: Sequence[int]) -> "Clock":
+        """This clock, with what the rows `sources` hold added to each of the rows `targets`."""
+        table, others = self._table.copy(), list(self.others)
+        for source in sources:
+            for target in targets:
+                np.maximum(table[target], table[source], out=table[target])
+                others[target] = others[target].join(others[source])
+        return Clock(table, self.others if self.others is _NO_OTHERS else tuple(others))
 
-    def fenced(self, rows: Sequence[int]) -> "Clock":
-        """This clock, with everything that has happened copied into `rows`."""
-        tables = {cluster: table.copy() for cluster, table in self._tables.items()}
-        for table in tables.values():
-            for row in rows:
-                np.maximum(table[row], table[HAPPENED], out=table[row])
-        return Clock(tables)
+    def acquired(self, scope: Scope) -> "Clock":
+        """This clock after an acquire, which orders what was offered within its scope."""
+        offered = self._table[OFFERED + CTA : OFFERED + scope + 1]
+        if self.others is _NO_OTHERS and not np.count_nonzero(offered):
+            return self
+        return self.copied(range(OFFERED + CTA, OFFERED + scope + 1), [ORDERED])
 
-    def without(self, row: int) -> "Clock":
-        tables = {cluster: table.copy() for cluster, table in self._tables.items()}
-        for table in tables.values():
-            table[row] = 0
-        return Clock(tables)
+    def sent(self, scope: Scope, *, leaves_cta: bool) -> "Clock":
+        """What an arrival on a barrier hands on, if it releases within `scope`."""
+        if not leaves_cta:
+            return self if scope else self._with_rows({ORDERED: FENCED + CTA})
+        offer = ORDERED if scope >= CLUSTER else FENCED + CLUSTER
+        stay_behind = (ORDERED, FENCED + CTA, OFFERED + CTA, OFFERED + GPU)
+        return self._with_rows(dict.fromkeys(stay_behind, _BLANK) | {OFFERED + CLUSTER: offer})
+
+    def unordered(self) -> "Clock":
+        """What a signal that orders nothing hands on."""
+        return self._with_rows({r: _BLANK for r in range(ROWS) if r not in ANY_SIGNAL_CARRIES})
+
+    def _with_rows(self, sources: dict[int, int]) -> "Clock":
+        rows, others = [sources.get(row, row) for row in range(ROWS)], self.others
+        if others is not _NO_OTHERS:
+            others = tuple(others[row] for row in rows)
+        return Clock(self._table.take(rows, axis=0), others)
+
+    def exported(self, row: int, cluster: int) -> TickTree:
+        """A row of a clock of `cluster`, in the form in which any cluster can read it."""
+        return self.others[row].join(TickTree.of(cluster, self._table[row]))
+
+    @staticmethod
+    def imported(rows: dict[int, TickTree], cluster: int) -> "Clock":
+        """The reverse of `exported`."""
+        own = {row: tree[cluster] for row, tree in rows.items()}
+        table = np.zeros((ROWS, max([_WIDTH_STEP, *map(len, own.values())])), np.int32)
+        for row, ticks in own.items():
+            table[row, : len(ticks)] = ticks
+        return Clock(table, tuple(rows.get(row, NO_CLUSTERS) for row in range(ROWS)))
 
 
-NOTHING = Clock({})
-
-
-def _last(agents: int | Array) -> int:
-    last: int = agents if isinstance(agents, int) else agents.item(-1)
-    return last
-
-
-def _as_index(agents: int | Array) -> slice | Array:
-    """Agents come in rising order and are mostly neighbours, and numpy is faster with a slice."""
-    first = agents if isinstance(agents, int) else agents.item(0)
-    if isinstance(agents, int) or agents.item(-1) - first < len(agents):
-        return slice(first, _last(agents) + 1)
-    return agents
+NOTHING = Clock(np.zeros((ROWS, 0), np.int32))
 
 
 class WarpClocks:
-    """The clocks of one warp's 32 threads. Lanes with the same history share one."""
+    """The clocks of one warp's 32 threads.
 
-    def __init__(self, cluster: int, first_agent: int, now: Callable[[], int]) -> None:
-        self.cluster = cluster
+    Lanes that have heard the same share a clock. What a lane knows of itself and of its own
+    cp.async is kept apart, in `own`, since its neighbours learn that only when it releases.
+    `mark` gives the present tick, at which some lanes release.
+    """
+
+    __slots__ = ("first_agent", "groups", "mark", "own")
+
+    def __init__(self, first_agent: int, mark: Callable[[Lanes], int]) -> None:
         self.first_agent = first_agent
-        self.now = now
+        self.mark = mark
         self.groups: list[tuple[int, Clock]] = [(ALL_LANES.bits, NOTHING)]  # (lane bits, clock)
-        self.has_fenced = False  # after a memory fence, even a relaxed write hands the past on
+        self.own: dict[int, Array] = {}  # tables [row, lane], by the agent of lane 0
+
+    def snapshot(self) -> "WarpClocks":
+        """A copy that stays as it is now. Nothing here is changed in place, so it is cheap."""
+        copy = WarpClocks(self.first_agent, self.mark)
+        copy.groups, copy.own = self.groups, self.own
+        return copy
 
     def known(self, lanes: Lanes = ALL_LANES) -> Clock:
         """What any of `lanes` has learnt from other threads."""
@@ -159,50 +184,59 @@ class WarpClocks:
                 clock = clock.join(group)
         return clock
 
-    def release(self, lanes: Lanes, scope: Scope = CTA, *, leaves_cta: bool = False) -> Clock:
-        """Hand on the past of `lanes`, with their writes made visible within `scope`."""
-        clock = self.known(lanes).released(self.cluster, self._agents(lanes), self.now(), scope)
-        # An acquire refreshes only its own CTA's view of memory.
-        return clock.without(ACQUIRED) if leaves_cta else clock
+    def release(self, lanes: Lanes, tick: int | None = None) -> Clock:
+        """All that `lanes` know, with their own past up to `tick` or now."""
+        known, first = self.known(lanes), self.first_agent
+        table = known.table(max([first, *self.own]) + WARP_THREADS).copy()
+        chosen = _as_index(lanes)
+        for agent, own in self.own.items():
+            part = table[:, agent : agent + WARP_THREADS]
+            part[:, chosen] = np.maximum(part[:, chosen], own[:, chosen])
+        table[: ORDERED + 1, first : first + WARP_THREADS][:, chosen] = tick or self.mark(lanes)
+        return Clock(table, known.others)
 
-    def acquire(self, lanes: Lanes, clock: Clock, scope: Scope = CTA) -> None:
-        """Order what `lanes` do next after `clock`."""
-        if scope > CTA:
-            self._update(lanes, lambda own: own.join(clock).fenced([ACQUIRED]))
-        else:
-            self._update(lanes, lambda own: own.join(clock))
+    def acquire(self, lanes: Lanes, scope: Scope, heard: Clock = NOTHING) -> None:
+        """Let `lanes` learn `heard`, and then acquire within `scope`."""
+        self._update(lanes, lambda own: own.join(heard).acquired(scope))
 
     def synchronize(self, lanes: Lanes, clock: Clock) -> None:
         """Leave a barrier, whose `clock` already holds all that `lanes` knew."""
         others = [(bits & ~lanes.bits, own) for bits, own in self.groups if bits & ~lanes.bits]
         self.groups = [*others, (lanes.bits, clock)]
 
-    def observe(self, lanes: Lanes, agents: int | Array, tick: int, rows: int = ROWS) -> None:
-        """Order what `lanes` do next after the asynchronous work of `agents` up to `tick`."""
-        self._update(lanes, lambda own: own.after(self.cluster, agents, tick, rows))
+    def observe(self, lanes: Lanes, agent: int, tick: int) -> None:
+        """Order what `lanes` do next after the asynchronous work of `agent` up to `tick`."""
+        self._update(lanes, lambda own: own.after(agent, tick))
 
-    def fence(self, lanes: Lanes, rows: Sequence[int]) -> None:
-        """Copy everything before now into `rows`, the accesses of `lanes` themselves included."""
-        agents = self._agents(lanes)
-        # A lane's own past joins the fenced rows alone: its neighbours have not heard of it.
-        table = NOTHING.table(self.cluster, self.first_agent + ALL_LANES.count)
-        for row in rows:
-            table[row, agents] = self.now()
-        own_past = Clock({self.cluster: table})
-        self._update(lanes, lambda own: own.fenced(rows).join(own_past))
+    def observe_own(self, lanes: Lanes, first_agent: int, tick: int) -> None:
+        """The same, where each lane has an agent of its own and follows that one alone."""
+        own = self.own.get(first_agent)
+        own = np.zeros((ROWS, WARP_THREADS), np.int32) if own is None else own.copy()
+        own[: ORDERED + 1, _as_index(lanes)] = tick
+        self.own = self.own | {first_agent: own}
 
-    def _agents(self, lanes: Lanes) -> slice | Array:
-        first = self.first_agent + lanes.first
-        are_neighbours = lanes.bits >> lanes.first == 2**lanes.count - 1
-        return (
-            slice(first, first + lanes.count) if are_neighbours else self.first_agent + lanes.index
-        )
+    def fence(self, lanes: Lanes, source: int, targets: Sequence[int]) -> None:
+        """Copy the row `source` into `targets`, with the past of `lanes` themselves."""
+        self.observe_own(lanes, self.first_agent, self.mark(lanes))
+        self.own = {agent: own.copy() for agent, own in self.own.items()}
+        chosen = _as_index(lanes)
+        for own in self.own.values():
+            for target in targets:
+                own[target, chosen] = own[source, chosen]
+        self._update(lanes, lambda own: own.copied([source], targets))
 
     def _update(self, lanes: Lanes, change: Callable[[Clock], Clock]) -> None:
         groups = []
         for bits, own in self.groups:
-            if bits & ~lanes.bits:
-                groups.append((bits & ~lanes.bits, own))
-            if bits & lanes.bits:
-                groups.append((bits & lanes.bits, change(own)))
+            if bits & lanes.bits and (changed := change(own)) is not own:
+                groups.append((bits & lanes.bits, changed))
+                bits &= ~lanes.bits
+            if bits:
+                groups.append((bits, own))
         self.groups = groups
+
+
+def _as_index(lanes: Lanes) -> slice | Array:
+    """Lanes are mostly neighbours, and numpy is faster with a slice."""
+    are_neighbours = lanes.bits >> lanes.first == 2**lanes.count - 1
+    return slice(lanes.first, lanes.first + lanes.count) if are_neighbours else lanes.index

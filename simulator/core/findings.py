@@ -1,16 +1,37 @@
 """What a run found wrong, in a form that reads like a compiler's diagnostics."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-from tiletwin.reference.base.errors import TiletwinError
+from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError, TiletwinError
 
 Severity: TypeAlias = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
+KINDS = (
+    *("argument", "assertion", "bank-conflict", "barrier", "compiler", "deadlock", "descriptor"),
+    *("divergence", "endless-loop", "fence", "launch-control", "layout", "lifetime", "limit"),
+    *("mbarrier", "misaligned", "out-of-bounds", "phase", "race", "registers", "tensor-memory"),
+    *("tma", "trap", "unchecked", "uninitialized", "unspecified"),
+    *("host-pointer", "stream-race", "use-after-free"),
+)
+
 _QUOTE_WIDTH = 160
+_OTHER_PLACES = 3  # that a merged note quotes
+_WAIVING_COMMENT = re.compile(r"tiletwin: waive ([a-z, -]+)")
+
+# Triton's compiler chooses the barriers, fences and layouts, so its users get other advice or none.
+_PYTHON_FIXES = {
+    "out-of-bounds": "Check the offsets, and give the access a mask= that covers the edge.",
+    "uninitialized": "Write these elements first, or leave them out with mask= and other=.",
+    "race": "Give each program its own elements, or use an atomic. Within one program, put "
+    "tl.debug_barrier() between the two.",
+    "endless-loop": "Check the loop's condition and its step.",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +44,7 @@ class SourceLine:
     caller: "SourceLine | None" = None
     # In an unrolled loop, the compiler's line table may not tell two outer calls apart.
     other_callers: "tuple[SourceLine, ...]" = field(default=(), compare=False)
+    ptx: "SourceLine | None" = field(default=None, compare=False)  # the line of ready PTX
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -38,6 +60,7 @@ class SourceLine:
         labels = chain([""], repeat("called from "))
         quoted = [*zip(labels, self.chain(), strict=False)]
         quoted += [("or perhaps from ", line) for line in self.other_callers]
+        quoted += [("as ", self.ptx)] if self.ptx else []
         return [f"    {label}{line} | {line.text[:_QUOTE_WIDTH]}" for label, line in quoted]
 
 
@@ -48,8 +71,8 @@ Related: TypeAlias = tuple[str, SourceLine]  # another party to a finding: what 
 class Finding:
     """One thing that is wrong with a kernel, however often it happened.
 
-    An error can give a wrong result or a hang. A warning breaks a rule of the PTX manual that
-    working kernels also break, or costs speed. A note is something to know about the result.
+    An error can give a wrong result or a hang on a GPU. A warning happens to work but should be
+    mended, or costs speed. A note is the rest, such as a rule that libraries break safely.
     """
 
     kind: str
@@ -111,20 +134,109 @@ class Trap(Exception):
         self.fix = fix
 
 
-class Findings:
-    """A run's findings. Those of one kind, between the same lines, are merged."""
+class Waiver(NamedTuple):
+    """Findings to leave out: those of a kind, perhaps only where they quote a file or a line."""
 
-    def __init__(self) -> None:
-        self._merged: dict[Hashable, Finding] = {}
+    kind: str
+    file: str = ""
+    line: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> "Waiver":
+        """Read KIND, KIND:LINE, KIND:FILE or KIND:FILE:LINE.
+
+        >>> Waiver.parse("race:kernel.cu:12"), Waiver.parse("race:12").line
+        (Waiver(kind='race', file='kernel.cu', line=12), 12)
+        """
+        if not isinstance(text, str):
+            raise InvalidTypeError(f'a waiver is {text!r}, but must be text such as "race:12".')
+        kind, _, place = text.partition(":")
+        if kind not in KINDS:
+            raise InvalidValueError(
+                f"the waiver {text!r} must start with a kind of finding, as in race:kernel.cu:12. "
+                f"The kinds are {', '.join(KINDS)}."
+            )
+        file, _, line = place.rpartition(":")
+        if line.isdecimal() and int(line) == 0:
+            raise InvalidValueError(f"the waiver {text!r} names line 0, but lines count from 1.")
+        return cls(kind, file, int(line)) if line.isdecimal() else cls(kind, place)
+
+    def covers(self, finding: Finding) -> bool:
+        return finding.kind == self.kind and any(
+            self.line in (0, line.line) and f"/{line.file}".endswith(self._tail)
+            for line in finding.lines
+        )
+
+    @property
+    def _tail(self) -> str:
+        return self.file and "/" + self.file.lstrip("/")
+
+
+def _is_waived_in_source(finding: Finding) -> bool:
+    comments = (_WAIVING_COMMENT.search(line.text) for line in finding.lines)
+    return any(finding.kind in re.split("[, ]+", found[1]) for found in comments if found)
+
+
+def merged(findings: Iterable[Finding]) -> list[Finding]:
+    """Merge findings of one kind between the same source lines, of one launch or of many.
+
+    Errors come first, and otherwise the order stays, so that causes come before their effects.
+    What working code does safely takes one note of each kind, however many lines do it.
+    """
+    found: dict[Hashable, Finding] = {}
+    for finding in findings:
+        is_liberty = finding.severity == "note" and finding.kind not in ("unspecified", "unchecked")
+        key = finding.kind, finding.severity, is_liberty or frozenset(finding.parties)
+        if (first := found.get(key)) is None:
+            found[key] = replace(finding)
+            continue
+        first.count += finding.count
+        others = sum(label == "the like" for label, _ in first.related)
+        if finding.where not in first.parties and others < _OTHER_PLACES:
+            first.related += (("the like", finding.where),)
+    return sorted(found.values(), key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def summary(findings: Iterable[Finding], waived: Sequence[Finding] = ()) -> str:
+    """Count findings in a few words, such as "1 error, 2 notes, 1 waived"."""
+    counts = Counter(finding.severity for finding in findings)
+    parts = [f"{counts[x]} {x}{'s' * (counts[x] > 1)}" for x in SEVERITIES if counts[x]]
+    return ", ".join([*(parts or ["no findings"]), *[f"{len(waived)} waived"] * bool(waived)])
+
+
+@dataclass
+class _Entry:
+    finding: Finding
+    excuses: list[Callable[[], str]] | None  # one for each time; None if one time had none
+    explains: Sequence[str]
+
+    def judged(self) -> Finding:
+        why = ""
+        for excuse in self.excuses or ():
+            if not (why := excuse()):
+                break
+        if not why:
+            return self.finding
+        return replace(self.finding, severity="note", message=f"{self.finding.message} {why}")
+
+
+class Findings:
+    """A run's findings."""
+
+    def __init__(self, waivers: Sequence[Waiver] = ()) -> None:
+        self._entries: dict[Hashable, _Entry] = {}
+        self._endings: list[Finding] = []
+        self.waivers = waivers
         self.is_muted = False
+        self._verdict: tuple[list[Finding], list[Finding]] | None = None
 
     def counts(self) -> dict[Hashable, int]:
-        return {key: finding.count for key, finding in self._merged.items()}
+        return {key: entry.finding.count for key, entry in self._entries.items()}
 
     def repeat(self, since: dict[Hashable, int], times: int) -> None:
         """Count again, `times` over, all that has been added since `counts` returned `since`."""
-        for key, finding in self._merged.items():
-            finding.count += (finding.count - since.get(key, 0)) * times
+        for key, entry in self._entries.items():
+            entry.finding.count += (entry.finding.count - since.get(key, 0)) * times
 
     def add(
         self,
@@ -135,33 +247,78 @@ class Findings:
         *,
         fix: str = "",
         related: Sequence[Related] = (),
+        excuse: Callable[[], str] | None = None,
+        explains: Sequence[str] = (),
+        is_final: bool = False,
     ) -> None:
-        if self.is_muted:
+        """Note one occurrence.
+
+        excuse: is asked at the end why this one was harmless. If all were, the finding is a note.
+        explains: kinds of finding that, at the same lines, are only this one's effects.
+        is_final: it ends the run. The rest of the kernel goes unchecked, so it cannot be waived.
+        """
+        if self.is_muted and not is_final:
             return
+        self._verdict = None
         key = kind, severity, where, frozenset(line for _, line in related), fix
-        if key in self._merged:
-            self._merged[key].count += 1
-            return
-        self._merged[key] = Finding(
-            kind=kind,
-            severity=severity,
-            message=message[0].upper() + message[1:],
-            where=where,
-            related=tuple(related),
-            fix=fix,
-        )
+        entry = self._entries.get(key)
+        if entry is None:
+            if where.file.endswith(".py") and kind != "argument":
+                fix = _PYTHON_FIXES.get(kind, "") if severity != "note" else ""
+            finding = Finding(
+                kind=kind,
+                severity=severity,
+                message=message[0].upper() + message[1:],
+                where=where,
+                related=tuple(related),
+                fix=fix,
+                count=0,
+            )
+            entry = self._entries[key] = _Entry(finding, [], explains)
+            self._endings += [finding] * is_final
+        entry.finding.count += 1
+        if excuse is None or severity == "note":
+            entry.excuses = None
+        elif entry.excuses is not None:
+            entry.excuses.append(excuse)
+
+    def reconsider(self) -> None:
+        """The run has gone on, which may have changed counts and excuses."""
+        self._verdict = None
 
     def sorted(self) -> list[Finding]:
-        """Errors first, and otherwise in the order found, so causes come before their effects."""
-        found = list(self._merged.values())
-        # A read that overtakes its write also sees unwritten bytes, but the race is the cause.
-        racing = {where for f in found if f.kind == "race" for where in f.parties}
-        found = [f for f in found if f.kind != "uninitialized" or f.where not in racing]
-        # The warning on such a read says nothing that the error on its use does not.
-        used = {f.where for f in found if f.kind == "uninitialized" and f.severity == "error"}
-        found = [
-            f
-            for f in found
-            if f.kind != "uninitialized" or f.severity == "error" or f.where not in used
-        ]
-        return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
+        """What is not waived: errors, then warnings, then notes."""
+        return self._judge()[0].copy()
+
+    def waived(self) -> list[Finding]:
+        return self._judge()[1].copy()
+
+    def _judge(self) -> tuple[list[Finding], list[Finding]]:
+        if self._verdict is not None:
+            return self._verdict
+        found = [(entry.judged(), entry.explains) for entry in self._entries.values()]
+        effects = {
+            (kind, line)
+            for cause, kinds in found
+            for kind in kinds
+            for line in cause.parties
+            if cause.severity == "error"
+        }
+        # The note on an unwritten read says nothing that the finding on its use does not.
+        used = {f.where for f, _ in found if f.kind == "uninitialized" and f.severity != "note"}
+        kept: list[Finding] = []
+        waived: list[Finding] = []
+        for finding, _ in found:
+            if any(finding is ending for ending in self._endings):
+                kept.append(finding)
+            elif (finding.kind, finding.where) in effects or (
+                (finding.kind, finding.severity) == ("uninitialized", "note")
+                and finding.where in used
+            ):
+                continue
+            elif _is_waived_in_source(finding) or any(w.covers(finding) for w in self.waivers):
+                waived.append(finding)
+            else:
+                kept.append(finding)
+        self._verdict = merged(kept), merged(waived)
+        return self._verdict

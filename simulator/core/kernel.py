@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.shared_memory import Buffer
+from tiletwin.simulator.core.doubts import Doubt
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.waits import Waits
@@ -25,6 +27,8 @@ class Step:
     where: SourceLine
     registers: tuple[int, ...] = ()  # those that it reads, and then its `results`
     results: tuple[int, ...] = ()
+    carried: tuple[int, ...] = ()  # those whose undefined bits it moves by itself
+    async_sources: tuple[int, ...] = ()  # those that it reads later, in the background
     guard: int | None = None
     guard_is_negated: bool = False
     members: Callable[[Any, Lanes], int] | None = None  # the lanes that must run it together
@@ -78,11 +82,43 @@ class Kernel:
     parameter_offsets: list[int]
     parameter_bytes: int
     shared_variables: list[Buffer]
+    shared_alignments: dict[str, int]  # of static variables whose address the kernel never rounds
     dynamic_shared_name: str
     dynamic_shared_start: int
     uses_reserved_shared: bool
+    unset_registers: dict[int, Doubt]  # those that may be read before they are written
     is_solitary: bool  # nothing in it is meant to hear from another cluster, or of the time
     global_variables: dict[int, GlobalVariable]  # all of the module's, by region
+
+    @cached_property
+    def pcs(self) -> dict[int, int]:
+        """Each step's place, by the id of its instruction."""
+        return {id(step.instruction): pc for pc, step in enumerate(self.steps)}
+
+    @cached_property
+    def is_asynchronous(self) -> bool:
+        """Whether any of its work can go on in the background."""
+        return any(
+            x.opcode in ("cp", "wgmma", "tcgen05") or "async" in x.modifiers
+            for x in (step.instruction for step in self.steps)
+        )
+
+    @cached_property
+    def may_release(self) -> bool:
+        """Whether a flag in memory can order anything."""
+        return any(
+            x.opcode in ("fence", "membar")
+            or (x.opcode in ("st", "atom", "red") and {"release", "acq_rel"} & set(x.modifiers))
+            for x in (step.instruction for step in self.steps)
+        )
+
+    def loosely_aligned(self, offset: int, period: int) -> str:
+        """Say so if the static variable at an offset is declared with less than this alignment."""
+        for variable in self.shared_variables:
+            alignment = self.shared_alignments.get(variable.name, period)
+            if variable.offset <= offset < variable.end and alignment < period:
+                return f"{variable.name} is declared with an alignment of {alignment}"
+        return ""
 
     def fresh_registers(self, warp: "WarpView") -> list[Array]:
         registers = self.initial_registers.copy()

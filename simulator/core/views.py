@@ -8,11 +8,14 @@ from tiletwin.hw.program.launches import Dim3
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.accesses import Access, History, Site, WarpId
 from tiletwin.simulator.core.clocks import NOTHING, Clock, WarpClocks
-from tiletwin.simulator.core.doubts import Doubt
+from tiletwin.simulator.core.doubts import Doubt, Masks
+from tiletwin.simulator.core.events import Checks
 from tiletwin.simulator.core.findings import Findings
 from tiletwin.simulator.core.kernel import Kernel, Step
 from tiletwin.simulator.core.paths import Path
+from tiletwin.simulator.core.shared_layout import SharedLayout
 from tiletwin.simulator.core.stretches import Memo, Stretch
+from tiletwin.simulator.core.tiles import Tile
 from tiletwin.simulator.core.timeline import Timeline
 
 State = TypeVar("State")
@@ -40,9 +43,11 @@ class MachineView(Stateful):
     history: History
     timeline: Timeline
     memos: Mapping[Stretch, Memo]
+    cluster_shape: Dim3
     overlaps_previous: bool
     changes: int
     is_checked: bool
+    checks: Checks
 
     @property
     def warps(self) -> Iterator["WarpView"]:
@@ -53,6 +58,7 @@ class MachineView(Stateful):
 class ClusterView(Stateful):
     serial: int
     agent_count: int
+    ctas: Sequence["CtaView"]
 
     @property
     def warps(self) -> Sequence["WarpView"]:
@@ -64,8 +70,42 @@ class ClusterView(Stateful):
 
 
 class MemoryView:
+    """A CTA's shared memory, or an array in global memory."""
+
+    space: str  # "shared" or "global"
+    name: str
+    size: int
+    is_writeable: bool
+    is_argument = False
+    cta: "CtaView | None" = None  # whose shared memory it is
+    masks: Masks | None = None  # only memory on the chip can hold any undefined bit
+
+    def undefined(self, offsets: Array, size: int) -> Array | None:
+        """The masks [piece, size] of the undefined bits in some pieces, if there are any."""
+        raise NotImplementedError
+
+    def define(self, offsets: Array, size: int) -> None:
+        """Note that some pieces are being written."""
+
     def describe(self, offset: int) -> str:
         """Name a byte in the user's terms."""
+        raise NotImplementedError
+
+
+class SharedView(MemoryView):
+    layout: SharedLayout
+    origins: Array | None  # the global address that cp.async copied to each chunk
+
+    @property
+    def owner(self) -> str:
+        """Says whose memory this is, where a cluster leaves room for doubt."""
+        raise NotImplementedError
+
+    def tile_at(self, offset: int) -> Tile | None:
+        raise NotImplementedError
+
+    def stage_name(self, offset: int) -> str:
+        """The shortest name for the stage or the variable that holds a byte."""
         raise NotImplementedError
 
 
@@ -74,7 +114,7 @@ class CtaView(Stateful):
     cluster: ClusterView
     index: Dim3
     rank: int
-    shared: MemoryView
+    shared: SharedView
     warps: Sequence["WarpView"]
 
 
@@ -89,7 +129,7 @@ class WarpView(Stateful):
     paths: list[Path]
     registers: list[Array]
     in_flight: dict[int, tuple[Any, int | None]]
-    doubts: dict[int, Doubt]
+    doubts: dict[int, Doubt]  # the registers that have undefined bits
     catch_up: Callable[[], None]
 
     def step_of(self, path: Path) -> Step:
@@ -130,7 +170,6 @@ class BarrierView:
     pending: int
     init: Access
     init_is_fenced: bool
-    users: set[tuple[WarpView, Site]]
     phase: Phase
     previous: Phase
     before_previous: Phase

@@ -10,9 +10,7 @@ from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.flags import (
     Ordering,
-    hand_over,
     sleep_if_spinning,
-    take_over,
 )
 from tiletwin.simulator.instructions.lanewise import noting_open_bits
 from tiletwin.simulator.instructions.loads import (
@@ -51,7 +49,15 @@ def atomic(d: Decoder) -> Action:
     is_used = returns and not d.linker.read_registers.isdisjoint(d.items(operands[0]))
     reduces = not is_used and ordering.scope == GPU and arity == 1
     d.is_solitary = reduces or space == "shared"
-    site = d.site("atomic", atomic_scope=ordering.scope, reduces=reduces)
+    site = d.site(
+        "atomic",
+        atomic_scope=ordering.scope,
+        acquires=ordering.acquires,
+        releases=ordering.releases,
+        updates=True,
+        observes=is_used,
+        reduces=reduces,
+    )
     may_spin = returns and operation in ("cas", "exch", "add", "or")
 
     def run(warp: Warp, lanes: Lanes) -> Waits | None:
@@ -65,9 +71,6 @@ def atomic(d: Decoder) -> Action:
             own = [value[..., pieces, :] for value in values]
             found = update.run(memory, offsets, own, part)
             old, offsets = with_pieces(old, pieces, found), leading(offsets)
-            if returns:
-                take_over(memory, offsets, part, ordering)
-            hand_over(memory, offsets, part, ordering, replaces=False)
             found = leading(found, 2)
             if may_spin and np.array_equal(leading(memory.peek(offsets, size), 2), found):
                 sleep = sleep_if_spinning(memory, offsets, found, part)

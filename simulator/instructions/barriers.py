@@ -6,7 +6,7 @@ import numpy as np
 
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.deadlock import name_warps
-from tiletwin.simulator.core.clocks import CLUSTER, CTA, NOTHING, RELAXED, Clock
+from tiletwin.simulator.core.clocks import CLUSTER, NOTHING, RELAXED, Clock
 from tiletwin.simulator.core.findings import SourceLine, Trap
 from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
 from tiletwin.simulator.core.waits import Obstacle, Signal, Wait, Waits
@@ -31,6 +31,7 @@ class Round:
         self.gathering: dict[Warp, int] = {}  # lane bits, of warps that have come only in part
         self.arrived: list[Warp] = []  # the hardware counts whole warps
         self.ayes = self.voters = 0  # for bar.red
+        self.waiters = 0  # threads
         self.is_over = False
         self.signal = Signal()
 
@@ -143,6 +144,9 @@ def named_barrier(d: Decoder) -> Action:
         current.arrive(warp, lanes, warp.clocks.release(lanes))
         if mode == "arrive":
             return
+        current.waiters += lanes.count
+        if current.waiters == warp.cta.threads:
+            warp.machine.checks.all_met(warp.cta)
         yield from current.wait()
         warp.clocks.synchronize(lanes, current.clock)
         if is_aligned and threads is None:
@@ -188,7 +192,8 @@ def cluster_barrier(d: Decoder) -> Action:
             if (warp, lane) in barrier.last_joined:
                 raise Trap("barrier", f"{warp} arrives at the cluster barrier twice with no wait.")
             barrier.last_joined[warp, lane] = barrier.current
-        barrier.current.arrive(warp, lanes, warp.clocks.release(lanes, scope, leaves_cta=True))
+        clock = warp.clocks.release(lanes).sent(scope, leaves_cta=True)
+        barrier.current.arrive(warp, lanes, clock)
 
     def wait(warp: Warp, lanes: Lanes) -> Waits:
         joined = warp.cta.cluster.state(_ClusterBarrier).last_joined
@@ -200,7 +205,7 @@ def cluster_barrier(d: Decoder) -> Action:
                 "Run barrier.cluster.arrive first.",
             )
         yield from rounds[0].wait()
-        warp.clocks.acquire(lanes, rounds[0].clock, CLUSTER)
+        warp.clocks.acquire(lanes, CLUSTER, rounds[0].clock)
 
     return arrive if arrives else wait
 
@@ -231,7 +236,7 @@ def sync_warp(d: Decoder) -> Action:
     def run(warp: Warp, lanes: Lanes) -> Waits:
         check_members(warp, lanes, warp.registers[mask])
         for members, present in lanes_by_value(warp.registers[mask], lanes):
-            clock = warp.clocks.release(present, CTA)
+            clock = warp.clocks.release(present)
             if members & warp.live & ~present.bits:
                 clock = yield from _meet(warp, members, present, clock)
             warp.clocks.synchronize(present, clock)

@@ -11,13 +11,13 @@ from tiletwin.reference.layouts.narrow import pack_chunks
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle_period
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.tiles import Tile
 from tiletwin.simulator.instructions.box_pieces import Pieces, pieces_of, shared_offsets
 from tiletwin.simulator.machine.addressing import find_allocation
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.memory import GARBAGE
 from tiletwin.simulator.machine.regions import REGION_BITS
-from tiletwin.simulator.machine.shared_memory import Tile
 from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 _MAP_ALIGNMENT = 64
@@ -113,21 +113,13 @@ class Box:
                 f"{start % LINE_BYTES} past a multiple of {LINE_BYTES}, and TMA needs it on one.",
                 f"Align the tile to {period} bytes.",
             )
-        if start % period:
-            warp.machine.findings.add(
-                "layout",
-                "warning",  # a reader that also swizzles the whole address gets it right
-                site.where,
-                f"the tile at {warp.cta.shared.describe(start)} has a {width}-byte swizzle, but "
-                f"its address is {start % period} mod {period}. TMA swizzles the address, so code "
-                "that swizzles the offset in the tile gets the wrong elements.",
-                fix=f"Align the tile to {period} bytes.",
-            )
         offsets = shared_offsets(self.pieces, start, self.count)
         if "flip" in self.map.atom:
             self.flipped = offsets // LINE_BYTES % 2 == 1
         size = self.count // self.pieces.per_row * pitch
-        return Tile(start, size, pitch, width, atom_bytes, self.name, site), offsets
+        tile = Tile(start, size, pitch, width, atom_bytes, period, self.name, site)
+        warp.machine.checks.place_tile(warp.cta.shared, tile)
+        return tile, offsets
 
     def load(self, access: WarpAccess) -> Array:
         """The pieces as they land in shared memory."""
@@ -142,9 +134,9 @@ class Box:
         if self.inside is None and size == CHUNK_BYTES:
             return self.allocation.read(self.offsets, size, access)
         data = np.zeros((*self.offsets.shape, CHUNK_BYTES), np.uint8)
-        if self.map.nan_fill:
+        if self.map.nan_fill and not access.masks_of:
             data.view(np.uint16)[...] = _NAN_FILL
-        data[..., size:] = GARBAGE
+        data[..., size:] = 0 if access.masks_of else GARBAGE
         whole, piece, byte = self._whole_and_cut()
         if whole.any():
             data[..., whole, :size] = self.allocation.read(self.offsets[..., whole], size, access)
@@ -216,7 +208,7 @@ def _wrapped(offset: int) -> int:
 
 def span_offsets(start: int, size: int, site: Site) -> Array:
     """The pieces of a copy that has no tensor map."""
-    if start % CHUNK_BYTES or size % CHUNK_BYTES or not 0 < size < 1 << 24:
+    if start % CHUNK_BYTES or size % CHUNK_BYTES or not 0 <= size < 1 << 24:
         raise Trap(
             "misaligned",
             f"this {site.name} moves {size} bytes at an address that is {start % CHUNK_BYTES} mod "

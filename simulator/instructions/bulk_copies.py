@@ -7,6 +7,7 @@ and completes in two steps: first its source is free, and later its destination 
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -33,7 +34,7 @@ from tiletwin.simulator.machine.addressing import find_memory, find_shared
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.mbarrier import find_barrier
-from tiletwin.simulator.machine.memory import Memory
+from tiletwin.simulator.machine.memory import Memory, copy_bytes
 from tiletwin.simulator.machine.scheduler import AsyncOperation
 from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
 from tiletwin.simulator.ptx.syntax import Address, Operand
@@ -153,7 +154,9 @@ def _load(d: Decoder, source_space: str) -> Action:
     to_pair = d.take("cta_group::1", "cta_group::2") == "cta_group::2"
     operands = list(d.operands(3 + (not is_tensor) + multicasts + has_policy))
     name = "TMA load" if is_tensor else "bulk copy"
-    site = d.site(name, asynchronous=True, async_proxy=True, advice=_LOAD_ADVICE)
+    site = d.site(
+        name, asynchronous=True, async_proxy=True, follows_values=True, advice=_LOAD_ADVICE
+    )
     target, source = d.pointer(operands.pop(0), "shared"), operands.pop(0)
     if is_tensor:
         far_end = _tensor_end(d, source, site, stores=False)
@@ -213,7 +216,7 @@ class _Landing:
         access = self.warp.async_access(self.site, 0, self.issued)
         barrier = find_barrier(self.barrier_cta, self.barrier_offset, access)
         access.agents = barrier.agent
-        self.cta.shared.write(self.offsets, self.source.load(access), access)
+        copy_bytes(self.source.load, partial(self.cta.shared.write, self.offsets), access)
         barrier.deliver(access, self.issued, self.source.size)
 
 
@@ -249,8 +252,14 @@ def _store(d: Decoder) -> Action:
     target, source_operand, *rest = d.operands(2 + (not is_tensor) + has_policy)
     name = "TMA store" if is_tensor else "bulk store"
     traits = {"asynchronous": True, "async_proxy": True}
-    reads = d.site(name, advice=_SOURCE_ADVICE, **traits)
-    writes = d.site(name, advice=_TARGET_ADVICE, atomic_scope=GPU if operation else 0, **traits)
+    reads = d.site(name, advice=_SOURCE_ADVICE, follows_values=True, **traits)
+    writes = d.site(
+        name,
+        advice=_TARGET_ADVICE,
+        atomic_scope=GPU if operation else 0,
+        updates=bool(operation),
+        **traits,
+    )
     source = d.pointer(source_operand, "shared")
     if is_tensor:
         far_end = _tensor_end(d, target, reads, stores=True)
@@ -270,14 +279,18 @@ def _store(d: Decoder) -> Action:
 
         def read() -> None:
             taken.append(cta.shared.read(offsets, CHUNK_BYTES, reading))
+            if origin := reading.undefined:
+                taken.append(cta.shared.read(offsets, CHUNK_BYTES, reading.for_masks(origin)))
 
         def write() -> None:
-            data = taken.pop()
+            data = taken.pop(0)
             if operation:
                 type = end.map.element if isinstance(end, Box) else span_type
                 type = type.replace("tf32", "f32").removesuffix(".ftz")
                 data = _reduce(operation, type, end.read(writing), data, writing)
             end.write(data, writing)
+            if origin := reading.undefined:
+                end.write(taken.pop(), writing.for_masks(origin))
 
         first = warp.machine.issue(warp, reads, _subject(cta, start), read)
         second = warp.machine.issue(warp, writes, None, write, after=first)

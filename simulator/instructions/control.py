@@ -120,7 +120,7 @@ class _Place:
         else:
             index = lanes.index, slice(base + self.offset, base + self.offset + self.size)
             warp.local.poke(index, data[..., lanes.index, :])
-            warp.local.doubted[index] = 0
+            warp.local.masks.bits[index] = 0
 
 
 def _caller_place(d: Decoder, operand: Operand, formal: Variable | None) -> _Place:

@@ -9,8 +9,7 @@ import numpy as np
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
-from tiletwin.simulator.checks.banks import count_wavefronts
-from tiletwin.simulator.core.clocks import CTA, RELAXED
+from tiletwin.simulator.core.clocks import ORDERED, RELAXED
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
@@ -18,6 +17,7 @@ from tiletwin.simulator.instructions.mbarriers import barriers_of
 from tiletwin.simulator.machine.addressing import check_alignment, find_allocation, find_shared
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.mbarrier import MBarrier
+from tiletwin.simulator.machine.memory import copy_bytes
 from tiletwin.simulator.machine.regions import REGION_BITS
 from tiletwin.simulator.machine.scheduler import AsyncOperation
 from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
@@ -62,7 +62,7 @@ class _Copies:
             if due := group.lanes & seen[keep] & ~retired:
                 self.complete_until(group.tick)
                 mine = lanes_of(due)
-                self.warp.clocks.observe(mine, self.agents[mine.index], group.tick, rows=CTA + 1)
+                self.warp.clocks.observe_own(mine, self.agents.item(0), group.tick)
                 retired |= due
             members, group.lanes = group.lanes, group.lanes & ~retired
             for newer in range(keep, 0, -1):
@@ -87,7 +87,7 @@ def copy(d: Decoder) -> Action:
     limit = rest[0] if len(rest) > has_policy else size_operand
     is_flag = isinstance(limit, Not) or (isinstance(limit, Register) and limit.type == "pred")
     ignores, count = (d.predicate(limit), 0) if is_flag else (None, d.source(limit, "u32"))
-    site = d.site("cp.async", asynchronous=True, advice=_ADVICE)
+    site = d.site("cp.async", asynchronous=True, follows_values=True, advice=_ADVICE)
     feeds_descriptors = size == CHUNK_BYTES and d.gpu.family_capability in (90, 100)
 
     def run(warp: Warp, lanes: Lanes) -> None:
@@ -95,17 +95,18 @@ def copy(d: Decoder) -> Action:
         wanted = lanes.pick(np.where(ignores(warp), 0, size) if ignores else warp.registers[count])
         wanted, targets = warp.agree(wanted), warp.agree(target.addresses(warp, lanes))
         sources = source.addresses(warp, lanes)
-        access = warp.async_access(site, lanes.pick(copies.agents), warp.clocks.release(lanes))
-        access.lanes = lanes
+        access = warp.access(site, lanes)
+        access.agents, access.past = lanes.pick(copies.agents), warp.clocks.snapshot()
         check_alignment(targets, size, access, "shared")
         cta, offset = find_shared(warp, int(targets[0]))
         offsets = targets - (int(targets[0]) - offset)
 
         def land() -> None:
-            cta.shared.write(offsets, _fetch(sources, wanted, size, access), access)
+            copy_bytes(
+                partial(_fetch, sources, wanted, size), partial(cta.shared.write, offsets), access
+            )
             if feeds_descriptors:
                 cta.shared.note_origins(offsets, np.where(wanted, sources, 0))
-            count_wavefronts(cta.shared, offsets, size, access, store=True)
 
         subject = cta.shared.layout.locate(offset)[0]
         copies.pending.append((access.tick, warp.machine.issue(warp, site, subject, land)))
@@ -190,10 +191,8 @@ def arrive_when_copied(d: Decoder) -> Action:
             if not counted:
                 barrier.pending += users.count
             # The arrival hands on the copies, and shows that this line ran, but releases nothing.
-            clock = warp.clocks.release(users, RELAXED).after(
-                warp.id.cluster_serial, copies.agents[users.index], access.tick, rows=CTA + 1
-            )
-            access.clock = clock
+            clock = warp.clocks.release(users).sent(RELAXED, leaves_cta=False)
+            access.clock = clock.after(copies.agents[users.index], access.tick, ORDERED)
             warp.machine.issue(warp, site, barrier, partial(_arrive, copies, barrier, access))
 
     return run

@@ -98,6 +98,7 @@ class Linkage(Protocol):
     routines: dict[str, Routine]
     fusable: set[int]
     guesses: set[int]
+    volatile_data: set[int]
     read_registers: set[Register]
 
     def slot(self, d: "Decoder", operand: Operand, type: str) -> int: ...
@@ -132,6 +133,8 @@ class Decoder:
         self.defers = False  # see `Step.defers`
         self.sources: list[int] = []
         self.results: list[int] = []
+        self.carried: list[int] = []  # see `Step.carried`
+        self.async_sources: list[int] = []
         self.arithmetic_on: tuple[int, ...] | None = None  # see `Step.operands`
         self.targets: list[int] = []
         self.members: Callable[[Warp, Lanes], int] | None = None
@@ -236,7 +239,9 @@ class Decoder:
         return Pointer(slot, operand.offset + window, -1)
 
     def site(self, name: str, **traits: Any) -> Site:
-        return Site(self.where, name, is_batched=self.is_batched, **traits)
+        return Site(
+            self.where, name, is_batched=self.is_batched, instruction=self.instruction, **traits
+        )
 
     def whole_warp(self) -> None:
         """Make diverged lanes gather here first, as `.aligned` instructions need."""

@@ -1,11 +1,16 @@
 """Fences. The simulator's memory is always up to date, so they act on clocks alone."""
 
 from tiletwin.simulator.core.clocks import (
-    ACQUIRED,
+    CLUSTER,
     CTA,
+    FENCED,
     GPU,
+    HAPPENED,
+    OFFERED,
+    ORDERED,
     PROXY_GLOBAL,
     PROXY_SHARED,
+    SHARED_ONLY,
 )
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
@@ -15,22 +20,24 @@ from tiletwin.simulator.machine.warp import Action, Warp
 @instruction("fence", "membar")
 def memory_fence(d: Decoder) -> Action:
     d.operands(0)
+    is_restricted = any(modifier.startswith("sync_restrict") for modifier in d.modifiers)
     d.ignore("sync_restrict")
     order = d.take("sc", "acq_rel", "acquire", "release")
     scope = GPU if d.take("gl") else d.take_scope(0)
     if not scope:
         raise d.error("needs a scope, such as .gpu.")
-    releases = order != "acquire"
-    rows = list(range(CTA, scope + 1)) if releases else []
-    if order != "release" and scope > CTA:
-        rows.append(ACQUIRED)
+    acquires, releases = order != "release", order != "acquire"
+
+    def run_for_shared_memory(warp: Warp, lanes: Lanes) -> None:
+        warp.clocks.fence(lanes, ORDERED if releases else OFFERED + CLUSTER, [SHARED_ONLY])
 
     def run(warp: Warp, lanes: Lanes) -> None:
-        warp.clocks.has_fenced |= releases
-        if rows:
-            warp.clocks.fence(lanes, rows)
+        if acquires:
+            warp.clocks.acquire(lanes, scope)
+        if releases:
+            warp.clocks.fence(lanes, ORDERED, range(FENCED + CTA, FENCED + scope + 1))
 
-    return run
+    return run_for_shared_memory if is_restricted else run
 
 
 @instruction("fence.proxy.async", "fence.proxy.async::generic")
@@ -42,7 +49,7 @@ def proxy_fence(d: Decoder) -> Action:
     rows = {"shared": [PROXY_SHARED], "global": [PROXY_GLOBAL]}.get(
         space, [PROXY_SHARED, PROXY_GLOBAL]
     )
-    return lambda warp, lanes: warp.clocks.fence(lanes, rows)
+    return lambda warp, lanes: warp.clocks.fence(lanes, HAPPENED, rows)
 
 
 @instruction("fence.mbarrier_init")
@@ -56,7 +63,7 @@ def mbarrier_init_fence(d: Decoder) -> Action:
         for barrier in warp.cta.shared.barriers.values():
             init = barrier.init
             first_agent = init.warp.id.first_agent
-            if known.knows_any(warp.id.cluster_serial, first_agent, len(warp.agents), init.tick):
+            if known.knows_any(first_agent, len(warp.agents), init.tick):
                 barrier.init_is_fenced = True
 
     return run

@@ -1,4 +1,4 @@
-"""Synchronising through memory: a strong write carries its thread's past to whoever reads it."""
+"""An instruction's memory order, and the loops that spin on a flag."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,8 @@ import numpy as np
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.checks.endless import only_its_value_ends_the_loop
 from tiletwin.simulator.core.accesses import Site
-from tiletwin.simulator.core.clocks import CTA, GPU, NOTHING, RELAXED, Clock, Scope
-from tiletwin.simulator.core.lanes import Lanes, lanes_of
+from tiletwin.simulator.core.clocks import GPU, RELAXED, Scope
+from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.waits import Obstacle, Wait, Waits
 from tiletwin.simulator.instructions.decoder import Decoder
 from tiletwin.simulator.machine.batch import leading
@@ -24,50 +24,16 @@ class Ordering:
     """An instruction's memory order. A weak access has the scope 0."""
 
     scope: Scope
-    acquires: bool
-    releases: bool
+    acquires: Scope = RELAXED
+    releases: Scope = RELAXED
+    is_volatile: bool = False
 
     @classmethod
     def take(cls, d: Decoder, default: str, default_scope: Scope = GPU) -> "Ordering":
         order = d.take("weak", "volatile", "relaxed", "acquire", "release", "acq_rel") or default
         scope = 0 if order == "weak" else d.take_scope(default_scope)
-        return cls(scope, order in ("acquire", "acq_rel"), order in ("release", "acq_rel"))
-
-    @property
-    def acquire_scope(self) -> Scope:
-        return self.scope if self.acquires else CTA
-
-    @property
-    def release_scope(self) -> Scope:
-        return self.scope if self.releases else RELAXED
-
-
-def hand_over(
-    memory: Memory, offsets: Array, access: WarpAccess, ordering: Ordering, *, replaces: bool
-) -> None:
-    """Attach the writer's past to the flags that it wrote. An atomic adds to what was there."""
-    clocks, flags = access.warp.clocks, memory.releases
-    assert access.lanes is not None
-    clock = NOTHING
-    if ordering.releases or clocks.has_fenced:
-        leaves_cta = memory is not access.warp.cta.shared
-        clock = clocks.release(access.lanes, ordering.release_scope, leaves_cta=leaves_cta)
-    if clock is not NOTHING or (flags and replaces):
-        for offset in set(offsets.tolist()):
-            flags[offset] = clock if replaces else flags.get(offset, NOTHING).join(clock)
-
-
-def take_over(memory: Memory, offsets: Array, access: WarpAccess, ordering: Ordering) -> None:
-    """Give each lane the past that came with the flag that it read."""
-    if not memory.releases:
-        return
-    assert access.lanes is not None
-    readers: dict[Clock, int] = {}
-    for lane, offset in zip(access.lanes.index.tolist(), offsets.tolist(), strict=True):
-        if clock := memory.releases.get(offset):
-            readers[clock] = readers.get(clock, 0) | 1 << lane
-    for clock, bits in readers.items():
-        access.warp.clocks.acquire(lanes_of(bits), clock, ordering.acquire_scope)
+        acquires, releases = (order in (half, "acq_rel") for half in ("acquire", "release"))
+        return cls(scope, scope * acquires, scope * releases, order == "volatile")
 
 
 class _LastPolls:

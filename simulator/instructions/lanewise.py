@@ -10,6 +10,7 @@ from tiletwin.simulator import alu
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.machine.warp import Action, Warp
+from tiletwin.simulator.ptx.syntax import Constant
 
 
 @instruction(*alu.OPCODES, batched=True)
@@ -25,8 +26,20 @@ def lanewise(d: Decoder) -> Action:
     open_bits = alu.FUSABLE if id(d.instruction) in d.linker.fusable else operation.open_bits
     if open_bits:
         return noting_open_bits(d, open_bits, run)
+    if d.name in ("div", "rem") and operation.sources[1].type[0] in "su":
+        divisor = operation.sources[1].operand
+        if not (isinstance(divisor, Constant) and divisor.value):
+            return _dividing(run, sources[1], results[0])
     d.arithmetic_on = tuple(sources)
     return run
+
+
+def _dividing(run: Action, divisor: int, result: int) -> Action:
+    def announce_then_run(warp: Warp, lanes: Lanes) -> Any:
+        warp.machine.checks.divide(warp, lanes, divisor, result)
+        return run(warp, lanes)
+
+    return announce_then_run
 
 
 def noting_open_bits(d: Decoder, reason: str, run: Action) -> Action:

@@ -9,30 +9,27 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import ldmatrix_fragment
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.alu import storage
-from tiletwin.simulator.checks.banks import count_wavefronts
 from tiletwin.simulator.checks.overruns import check_within
-from tiletwin.simulator.checks.unwritten import doubts_in, run_both_ways
+from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import GPU
+from tiletwin.simulator.core.doubts import masks_from, masks_into
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import ALL_LANES, Lanes, lanes_of
 from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.instructions.decoder import Decoder, Pointer, instruction
 from tiletwin.simulator.instructions.flags import (
     Ordering,
-    hand_over,
     sleep_if_spinning,
-    take_over,
 )
 from tiletwin.simulator.machine.addressing import local_index, split
 from tiletwin.simulator.machine.batch import leading, stacked
 from tiletwin.simulator.machine.memory import LocalMemory, Memory
+from tiletwin.simulator.machine.regions import REGION_BITS, SHARED_REGION
 from tiletwin.simulator.machine.scheduler import Machine
-from tiletwin.simulator.machine.shared_memory import SharedMemory
 from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
 from tiletwin.simulator.ptx.syntax import Address, Operand, Register, Symbol
 
 CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio", "unified")
-_WEAK = Ordering(0, acquires=False, releases=False)
 
 
 def take_vector(d: Decoder) -> int:
@@ -69,81 +66,72 @@ def with_pieces(data: Array, pieces: Array | slice, part: Array) -> Array:
 
 
 def load(space: str, addresses: Array, size: int, access: WarpAccess) -> Array:
-    """Read a piece for each lane, with a weak access."""
-    return _load(space, addresses, size, access, _WEAK)[0]
-
-
-def _load(
-    space: str, addresses: Array, size: int, access: WarpAccess, ordering: Ordering
-) -> tuple[Array, Waits | None]:
-    shape = addresses.shape[-1], size
-    data, sleep = np.empty(shape, np.uint8), None
+    """Read a piece for each lane."""
+    data = None
     for memory, pieces, offsets, part in split(space, addresses, size, access):
         if isinstance(memory, LocalMemory):
             found = memory.read(local_index(part, offsets, size), part)
         else:
             found = memory.read(offsets, size, part)
+        if isinstance(pieces, slice):
+            return found
+        data = np.empty((len(pieces), size), np.uint8) if data is None else data
         data = with_pieces(data, pieces, found)
-        if part.unwritten is not None and part is not access:
-            mask = access.unwritten.mask if access.unwritten else np.zeros(shape, np.uint8)
-            mask[pieces] = part.unwritten.mask
-            access.unwritten = part.unwritten._replace(mask=mask)
-        if isinstance(memory, SharedMemory):
-            count_wavefronts(memory, offsets, size, part, store=False)
-        if ordering.scope and isinstance(memory, Memory):
-            take_over(memory, leading(offsets), part, ordering)
-            sleep = sleep_if_spinning(memory, leading(offsets), leading(found, 2), part)
-    return data, sleep
+    assert data is not None
+    return data
 
 
-def _deliver(
-    access: WarpAccess, slots: list[int], lanes: Lanes, data: Array, fill: Callable[[Array], None]
-) -> None:
-    """Fill registers with what was read, and put in doubt those that hold unwritten bytes."""
-    if (origin := access.unwritten) is not None:
-        other = partial(fill, data ^ origin.mask)
-        run_both_ways(access.warp, slots, lanes, origin, other, partial(fill, data))
-    fill(data)
-
-
-def store(
-    space: str, addresses: Array, data: Array, access: WarpAccess, ordering: Ordering = _WEAK
-) -> None:
+def store(space: str, addresses: Array, data: Array, access: WarpAccess) -> None:
     """Write a piece for each lane."""
-    size = data.shape[-1]
-    for memory, pieces, offsets, part in split(space, addresses, size, access):
-        stored = data[..., pieces, :]
+    for memory, pieces, offsets, part in split(space, addresses, data.shape[-1], access):
         if isinstance(memory, LocalMemory):
-            memory.write(local_index(part, offsets, size), stored, part)
-            continue
-        memory.write(offsets, stored, part)
-        access.warp.machine.changes += 1
-        if isinstance(memory, SharedMemory):
-            count_wavefronts(memory, offsets, size, part, store=True)
-        if ordering.scope:
-            hand_over(memory, leading(offsets), part, ordering, replaces=True)
-        elif access.warp.machine.is_checked:
-            _report_collision(memory, leading(offsets), stored, part)
+            memory.write(local_index(part, offsets, data.shape[-1]), data[..., pieces, :], part)
+        else:
+            memory.write(offsets, data[..., pieces, :], part)
+            access.warp.machine.changes += 1
 
 
-def _report_collision(memory: Memory, offsets: Array, data: Array, access: WarpAccess) -> None:
-    places = offsets.tolist()
-    if len(set(places)) == len(places):
-        return
-    last = {place: piece for piece, place in enumerate(places)}
-    winners = [last[place] for place in places]
-    lost = (data[..., winners, :] != data).any(axis=-1)
-    if not access.warp.agree(lost.any(axis=-1), 0):
-        return
-    loser = int(leading(lost).argmax())
-    winner = winners[loser]
-    access.warp.machine.findings.add(
-        "race",
-        "error",
-        access.site.where,
-        f"in this {access.site.name}, {access.who(loser)} and {access.who(winner)} write "
-        f"different values to {memory.describe(int(offsets[loser]))}.",
-        fix="Give each thread its own address, or use an atomic.",
+def to_registers(
+    access: WarpAccess,
+    slots: Sequence[int],
+    lanes: Lanes,
+    read: Callable[[WarpAccess], Array],
+    fill: Callable[[Array], None],
+) -> Array:
+    """Read, and `fill` registers with that. Any undefined bits go the same way."""
+    data = read(access)
+    if origin := access.undefined:
+        masks = leading(read(access.for_masks(origin)), 2)
+        masks_into(access.warp, slots, lanes, origin, partial(fill, masks))
+    fill(data)
+    return data
+
+
+def from_registers(
+    access: WarpAccess,
+    slots: Sequence[int],
+    pack: Callable[[], Array],
+    write: Callable[[Array, WarpAccess], None],
+) -> None:
+    """Write what `pack` makes of some registers. Any undefined bits go the same way."""
+    write(pack(), access)
+    if access.warp.doubts and (doubt := masks_from(access.warp, slots, pack)):
+        write(doubt.mask, access.for_masks(doubt.origin))
+
+
+def _site_of(d: Decoder, name: str, ordering: Ordering, **traits: object) -> Site:
+    is_data = id(d.instruction) in d.linker.volatile_data
+    # NVIDIA's own compare-and-swap loops begin with a plain load. If it is stale, they go round.
+    is_guess = id(d.instruction) in d.linker.guesses and ordering.scope in (0, GPU)
+    return d.site(
+        name,
+        atomic_scope=GPU if is_guess else 0 if is_data else ordering.scope,
+        acquires=ordering.acquires,
+        releases=ordering.releases,
+        observes=name == "load" and bool(ordering.scope) and not is_data,
+        volatile=ordering.is_volatile,
+        follows_values=True,
+        **traits,
     )
 
 
@@ -191,16 +179,20 @@ def ld(d: Decoder) -> Action:
     count, type = take_vector(d), d.take_type()
     results = [d.result(item, type, or_wider=True) for item in d.items(destination, count)]
     size = count * storage(type).itemsize
-    # NVIDIA's own compare-and-swap loops begin with a plain load. If it is stale, they go round.
-    scope = ordering.scope or (GPU if id(d.instruction) in d.linker.guesses else 0)
     d.is_solitary = not (ordering.scope and space in ("global", "generic"))
-    site = d.site("load", atomic_scope=scope, follows_values=True)
+    modifiers = d.instruction.modifiers
+    is_cached = not (ordering.scope or "cg" in modifiers or "cv" in modifiers)
+    site = _site_of(d, "load", ordering, is_cached=is_cached, non_coherent="nc" in modifiers)
 
     def run(warp: Warp, lanes: Lanes) -> Waits | None:
         addresses, access = pointer.addresses(warp, lanes), warp.access(site, lanes)
-        data, sleep = _load(space, addresses, size, access, ordering)
-        _deliver(access, results, lanes, data, partial(set_from_bytes, warp, results, lanes, type))
-        return sleep
+        fill = partial(set_from_bytes, warp, results, lanes, type)
+        data = to_registers(access, results, lanes, partial(load, space, addresses, size), fill)
+        if ordering.scope:
+            memory, pieces, offsets, part = next(split(space, addresses, size, access))
+            if isinstance(memory, Memory):
+                return sleep_if_spinning(memory, leading(offsets), leading(data, 2)[pieces], part)
+        return None
 
     def run_once(warp: Warp, lanes: Lanes) -> None:
         known = warp.machine.state(_ParameterLoads).values
@@ -226,14 +218,13 @@ def st(d: Decoder) -> Action:
     space, pointer = _space_and_pointer(d, address)
     count, type = take_vector(d), d.take_type()
     sources = [d.source(item, type, or_wider=True) for item in d.items(values, count)]
-    site = d.site("store", atomic_scope=ordering.scope)
+    site = _site_of(d, "store", ordering)
+    d.carried = [slot for slot in sources if slot != pointer.slot]
 
     def run(warp: Warp, lanes: Lanes) -> None:
-        data = bytes_of(warp, sources, lanes, type)
-        access = warp.access(site, lanes)
-        if warp.doubts:
-            access.doubted = doubts_in(warp, sources, partial(bytes_of, warp, sources, lanes, type))
-        store(space, pointer.addresses(warp, lanes), data, access, ordering)
+        pack = partial(bytes_of, warp, sources, lanes, type)
+        write = partial(store, space, pointer.addresses(warp, lanes))
+        from_registers(warp.access(site, lanes), sources, pack, write)
 
     return kept_in_variable(d, address, pointer, count * storage(type).itemsize, "store", run)
 
@@ -264,8 +255,12 @@ def move_matrices(d: Decoder) -> Action:
         slots = [d.result(item, "b32") for item in d.items(registers, count)]
     else:
         address, registers = d.operands(2)
-        slots = d.source_list(d.items(registers, count), "b32")
+        slots = d.carried = d.source_list(d.items(registers, count), "b32")
     pointer = d.pointer(address, space)
+
+    def collect(warp: Warp) -> Array:
+        rows = fragment.to_matrix(bytes_of(warp, slots, ALL_LANES, "b32").view(np.uint16))
+        return rows.view(np.uint8)
 
     def deal_out(warp: Warp, rows: Array) -> None:
         set_from_bytes(warp, slots, ALL_LANES, "b32", fragment.to_registers(rows.view(np.uint16)))
@@ -273,12 +268,17 @@ def move_matrices(d: Decoder) -> Action:
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, name)
         addresses, access = pointer.addresses(warp, givers), warp.access(site, givers)
+        if space == "generic" and np.count_nonzero(addresses >> REGION_BITS != SHARED_REGION):
+            raise Trap(
+                "out-of-bounds",
+                f"{warp} gives this {name} an address that is not in shared memory.",
+                "Copy the tile to shared memory first.",
+            )
         if name == "ldmatrix":
-            rows = load(space, addresses, CHUNK_BYTES, access)
-            _deliver(access, slots, lanes, rows, partial(deal_out, warp))
+            read = partial(load, space, addresses, CHUNK_BYTES)
+            to_registers(access, slots, lanes, read, partial(deal_out, warp))
         else:
-            rows = fragment.to_matrix(bytes_of(warp, slots, lanes, "b32").view(np.uint16))
-            store(space, addresses, rows.view(np.uint8), access)
+            from_registers(access, slots, partial(collect, warp), partial(store, space, addresses))
 
     return run
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.shared_memory import BARRIER_BYTES
-from tiletwin.simulator.checks import phases
 from tiletwin.simulator.checks.stalls import explain_stall
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import CTA
@@ -97,10 +96,12 @@ def change_bytes(d: Decoder) -> Action:
     def run(warp: Warp, lanes: Lanes) -> None:
         for barrier, users, access in barriers_of(warp, lanes, pointer, site):
             if expects:
-                phases.check_use(barrier, access, warp.clocks.known(users))
+                warp.machine.checks.use_barrier(barrier, access)
                 barrier.expect(_total(warp, size, users), site)
             else:
-                barrier.deliver(access, warp.clocks.known(users), _total(warp, size, users))
+                barrier.deliver(
+                    access, warp.clocks.known(users).unordered(), _total(warp, size, users)
+                )
 
     return run
 
@@ -126,7 +127,7 @@ def arrive(d: Decoder) -> Action:
             if drops:
                 barrier.count -= count
             remote = barrier.cta is not warp.cta
-            clock = warp.clocks.release(users, ordering.release_scope, leaves_cta=remote)
+            clock = warp.clocks.release(users).sent(ordering.releases, leaves_cta=remote)
             barrier.arrive(access, clock, count)
 
     return run
@@ -147,7 +148,7 @@ def test(d: Decoder) -> Action:
         for barrier, users, access in barriers_of(warp, lanes, pointer, site):
             if barrier.cta is not warp.cta:
                 raise Trap("mbarrier", f"{warp} waits on {barrier}, which is another CTA's.")
-            phases.check_use(barrier, access, warp.clocks.known(users))
+            warp.machine.checks.use_barrier(barrier, access)
             for value, waiters in lanes_by_value(warp.registers[phase], users):
                 parity = (value if by_parity else value >> _PHASE_SHIFT) & 1
                 if (
@@ -156,8 +157,8 @@ def test(d: Decoder) -> Action:
                 ):
                     yield _sleep(barrier, warp, parity)
                 if passed := barrier.has_passed(parity):
-                    phases.check_wait(barrier, warp.access(site, waiters), warp.clocks.known())
-                    warp.clocks.acquire(waiters, barrier.previous.clock, ordering.acquire_scope)
+                    warp.machine.checks.pass_wait(barrier, warp.access(site, waiters))
+                    warp.clocks.acquire(waiters, ordering.acquires, barrier.previous.clock)
                 warp.write(result, answers[passed], waiters)
 
     return run

@@ -1,14 +1,13 @@
-"""Read a tensor core's operand through its descriptor, and check it against how it was written."""
-
-from dataclasses import replace
-from functools import lru_cache
+"""Read a tensor core's operand through its descriptor."""
 
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.descriptors import Major, MatrixDescriptor
-from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle, swizzle_atoms
-from tiletwin.simulator.machine.shared_memory import SharedMemory, Tile
+from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
+from tiletwin.simulator.core.doubts import Doubt
+from tiletwin.simulator.core.tiles import OperandTile
+from tiletwin.simulator.machine.shared_memory import SharedMemory
 from tiletwin.simulator.machine.warp import WarpAccess
 
 
@@ -22,12 +21,12 @@ def read_operand(
     name: str,
 ) -> Array:
     """Return the 32 bytes [..., row, 32] of each row of the operand called `name`."""
-    chunks = _chunks(descriptor, rows, itemsize, major)
-    _check_against_tile(shared, descriptor, rows, itemsize, major, access, name)
+    operand = OperandTile(descriptor, rows, itemsize, major, name)
+    chunks = operand.chunks
+    if access.masks_of is None:
+        access.warp.machine.checks.feed(shared, operand, access)
     pieces = shared.read(chunks.ravel(), CHUNK_BYTES, access)
     lines = pieces.reshape(*pieces.shape[:-2], len(chunks), -1)
-    if shared.origins is not None:
-        _check_against_copies(shared, chunks, descriptor, access, name)
     if major == "k":
         return lines
     return np.ascontiguousarray(lines.view(f"u{itemsize}")[..., :rows].swapaxes(-1, -2)).view(
@@ -35,125 +34,17 @@ def read_operand(
     )
 
 
-@lru_cache(maxsize=1024)
-def _chunks(descriptor: MatrixDescriptor, rows: int, itemsize: int, major: Major) -> Array:
-    """The addresses [line, chunk] that are read, where a line runs along the contiguous axis."""
-    addresses = descriptor.addresses(rows, itemsize, major)
-    lines = addresses if major == "k" else addresses.T
-    return np.ascontiguousarray(lines[:, :: CHUNK_BYTES // itemsize])
-
-
-def _check_against_copies(
-    shared: SharedMemory, chunks: Array, descriptor: MatrixDescriptor, access: WarpAccess, name: str
-) -> None:
-    """cp.async states no layout, but neighbours along a line should be neighbours at the source."""
-    assert shared.origins is not None
-    pairs = chunks[:, : chunks.shape[1] // 2 * 2].reshape(-1, 2)
-    first, second = (shared.origins.take(x // CHUNK_BYTES, axis=-1) for x in pairs.T)
-    apart = access.warp.agree((second - first != CHUNK_BYTES) & (first != 0) & (second != 0))
-    if not apart.any():
-        return
-    machine, pair = access.warp.machine, int(apart.argmax())
-    ticks = [shared.shadow.last_write(offset) for offset in pairs[pair].tolist()]
-    sites = [machine.history[tick][0] for tick in ticks]
-    if all(site.name == "cp.async" for site in sites):
-        machine.findings.add(
-            "layout",
-            "warning",  # the data may have been arranged for this in global memory
-            access.site.where,
-            f"the descriptor of {name} seems to disagree with how its tile was copied. With a "
-            f"swizzle of {descriptor.swizzle}, it joins {shared.describe(int(pairs[pair, 0]))} to "
-            f"a chunk that was {(second - first).item(pair)} bytes from it at the source, not 16.",
-            related=[("the cp.async", sites[0].where)],
-            fix="Swizzle the copies' destinations as the descriptor says.",
-        )
-
-
-def _check_against_tile(
+def undefined_rows(
     shared: SharedMemory,
     descriptor: MatrixDescriptor,
     rows: int,
     itemsize: int,
     major: Major,
     access: WarpAccess,
-    name: str,
-) -> None:
-    tile, machine = shared.tile_at(descriptor.start), access.warp.machine
-    if tile is None:
-        return
-    problem = _disagreement(tile, descriptor, rows, itemsize, major, name)
-    if problem is None:
-        return
-    tick = shared.shadow.last_write(tile.start)
-    if tick and machine.history[tick][0] is tile.site:  # or threads have since put their own there
-        machine.findings.add(
-            "layout",
-            "error",
-            access.site.where,
-            f"the descriptor of {name} disagrees with {shared.stage_name(tile.start)}. {problem}",
-            related=[(f"the {tile.site.name}", tile.site.where)],
-            fix=_fitting(tile, descriptor, major),
-        )
-
-
-@lru_cache(maxsize=1024)
-def _disagreement(
-    tile: Tile, descriptor: MatrixDescriptor, rows: int, itemsize: int, major: Major, name: str
-) -> str | None:
-    """Undo TMA's swizzle on what the descriptor reads. That should give a rectangle of the box."""
-    if tile.atom_bytes != descriptor.atom_bytes:
-        return (
-            f"The tile's swizzle keeps {tile.atom_bytes} bytes together, and the descriptor's "
-            f"{descriptor.atom_bytes}."
-        )
-    chunks, is_plain = _chunks(descriptor, rows, itemsize, major), tile.atom_bytes == CHUNK_BYTES
-    plain = swizzle(chunks, tile.swizzle) if is_plain else swizzle_atoms(chunks, tile.atom_bytes)
-    offsets = plain - tile.start
-    row, byte = np.divmod(offsets, tile.row_bytes)
-    line, chunk = np.divmod(np.arange(chunks.size).reshape(chunks.shape), chunks.shape[1])
-    first_row, first_byte = divmod(descriptor.start - tile.start, tile.row_bytes)
-    wanted_row, wanted_byte = first_row + line, first_byte + chunk * CHUNK_BYTES
-    # What lies beyond this box's rows or columns is in another box, which may be anywhere.
-    in_box = (wanted_row < tile.size // tile.row_bytes) & (wanted_byte < tile.row_bytes)
-    wrong = in_box & ((row != wanted_row) | (byte != wanted_byte))
-    is_distinct = len(np.unique(chunks)) == chunks.size
-    if tile.swizzle == descriptor.swizzle and is_distinct:
-        # Groups of eight lines may be picked at a wider, even spacing, or continue down the box.
-        period = 8 * max(tile.swizzle, CHUNK_BYTES)
-        spacing = descriptor.stride_byte_offset if tile.swizzle else period
-        if spacing % period == 0 and tile.row_bytes == period // 8:
-            wrong &= line < 8
-    if not wrong.any():
-        return None if is_distinct else "Its byte offsets make it read some bytes twice."
-    at = divmod(int(wrong.argmax()), wrong.shape[1])
-
-    def element(row: int, byte: int) -> str:
-        index = row, byte // itemsize
-        return f"{name}[{', '.join(map(str, index if major == 'k' else index[::-1]))}]"
-
-    written, read = (
-        f"with a {w}-byte swizzle" if w else "unswizzled"
-        for w in (tile.swizzle, descriptor.swizzle)
-    )
-    return (
-        f"The tile was written {written} in rows of {tile.row_bytes} bytes, and is read {read}: "
-        f"{element(wanted_row[at], wanted_byte[at])} comes from {element(row[at], byte[at])}."
-    )
-
-
-def _fitting(tile: Tile, descriptor: MatrixDescriptor, major: Major) -> str:
-    if max(tile.atom_bytes, descriptor.atom_bytes) > CHUNK_BYTES:
-        return "Swizzle mode 1 of a tcgen05 descriptor goes with a map whose atoms are 32B."
-    width = max(tile.swizzle, CHUNK_BYTES)
-    if tile.row_bytes != width:
-        wanted = min(tile.row_bytes, LINE_BYTES)
-        return (
-            f"No descriptor walks rows of {tile.row_bytes} bytes with this swizzle. Give the map "
-            f"and the descriptor the same swizzle, as wide as the box: {wanted} bytes."
-        )
-    field = "leading_byte_offset" if major == "mn" and not tile.swizzle else "stride_byte_offset"
-    fits = replace(descriptor, start=0, swizzle=tile.swizzle, base_offset=0, **{field: 8 * width})
-    return (
-        f"The descriptor that fits has swizzle {tile.swizzle}, a {field.replace('_', ' ')} of "
-        f"{8 * width} and base offset 0: {fits.encode():#018x} plus the start address."
-    )
+) -> Doubt | None:
+    """Which rows of the operand that `access` has just read have undefined bits, if any do."""
+    origin, access.undefined = access.undefined, None
+    if origin is None:
+        return None
+    masks = read_operand(shared, descriptor, rows, itemsize, major, access.for_masks(origin), "")
+    return Doubt(masks.any(axis=-1), origin._replace(is_copy=False))

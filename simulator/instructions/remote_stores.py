@@ -37,7 +37,13 @@ def remote_store(d: Decoder) -> Action:
     target_operand, values, barrier_operand = d.operands(3)
     target, barrier = d.pointer(target_operand, "shared"), d.pointer(barrier_operand, "shared")
     sources = d.source_list(d.items(values, count), type)
-    site = d.site(d.name, asynchronous=True, atomic_scope=CLUSTER * bool(operation), advice=_ADVICE)
+    site = d.site(
+        d.name,
+        asynchronous=True,
+        atomic_scope=CLUSTER * bool(operation),
+        updates=bool(operation),
+        advice=_ADVICE,
+    )
 
     def run(warp: Warp, lanes: Lanes) -> None:
         issued = warp.clocks.release(lanes)

@@ -6,7 +6,6 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.core.doubts import Doubt, UnwrittenRead
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import LANE_IDS, Lanes, lanes_of, lanes_where
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
@@ -45,6 +44,7 @@ def shuffle(d: Decoder) -> Action:
     result, in_range = value_and_predicate(d, destination)
     value, distance, control = d.source_list(inputs, "b32")
     mask = d.member_mask(mask_operand)
+    d.carried = [value, result]
 
     def run(warp: Warp, lanes: Lanes) -> None:
         registers = warp.registers
@@ -52,27 +52,12 @@ def shuffle(d: Decoder) -> Action:
         source, valid = _route(
             mode, *(warp.uniform(slot).tobytes() for slot in (distance, control))
         )
+        if warp.doubts or lanes.count < WARP_THREADS:
+            warp.machine.checks.shuffle(warp, lanes, {value: lanes}, source, result)
         warp.write(result, registers[value].take(source, axis=-1), lanes)
         warp.write(in_range, valid, lanes)
-        if lanes.count < WARP_THREADS:
-            _doubt_absent_sources(warp, lanes, source, result)
 
     return run
-
-
-def _doubt_absent_sources(warp: Warp, lanes: Lanes, source: Array, result: int) -> None:
-    """A shuffle from a lane that takes no part is common, and harmless if its value is dropped."""
-    readers = lanes_where(~lanes.mask[source] & lanes.mask)
-    if readers.bits:
-        origin = UnwrittenRead(
-            warp.step_of(warp.path).where,
-            f"in this shuffle, lane {readers.first} of {warp} reads lane {source[readers.first]}, "
-            "which takes no part, so the value is undefined.",
-            readers.mask,
-            "warning",
-            "Keep all 32 lanes running and give the spare ones a neutral value, or drop the value.",
-        )
-        warp.doubts[result] = Doubt(~warp.registers[result], readers.bits, origin)
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,7 @@
 """One wgmma, from the four warps' parts to its result. The instructions are in `wgmma`."""
 
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import count, repeat
 from typing import NamedTuple, TypeAlias
 
@@ -19,6 +19,7 @@ from tiletwin.reference.layouts.fragments import (
 from tiletwin.simulator.checks.phases import wgmma_agent
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import NOTHING, Clock
+from tiletwin.simulator.core.doubts import Doubt
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.waits import Signal
 from tiletwin.simulator.instructions.chains import (
@@ -26,7 +27,7 @@ from tiletwin.simulator.instructions.chains import (
     LONGEST_CHAIN,
     multiply_chain,
 )
-from tiletwin.simulator.instructions.operand_tiles import read_operand
+from tiletwin.simulator.instructions.operand_tiles import read_operand, undefined_rows
 from tiletwin.simulator.instructions.tensor_core import as_registers, side_by_side
 from tiletwin.simulator.machine.batch import joined, stacked
 from tiletwin.simulator.machine.scheduler import AsyncOperation, Machine
@@ -70,6 +71,7 @@ class Part(NamedTuple):
     a: list[Array]
     c: "Wgmma | list[Array | InFlight] | None"
     clock: Clock
+    doubt: Doubt | None  # the masks [register, lane] of `a`
 
 
 class Wgmma:
@@ -85,6 +87,7 @@ class Wgmma:
         self.parts: dict[int, Part] = {}
         self.entries: list[InFlight] = list(zip(repeat(self, len(form.accumulators)), count()))
         self.tick = 0
+        self.doubt: Doubt | None = None  # the sums [row, column] that undefined operands spoil
         self.is_complete = False
         self.completed = Signal()
         self._operands: tuple[Array, ...] = ()
@@ -100,6 +103,11 @@ class Wgmma:
             self._fetch(form.b, first.descriptors[-1], form.n, "B", access),
         )
         earlier, operand_bytes = first.c, sum(x.nbytes for x in self._operands)
+        for part in self.parts.values():
+            source = part.c[0] if isinstance(part.c, list) else part.c
+            source = source[0] if isinstance(source, tuple) else source
+            if isinstance(source, Wgmma) and source.doubt and source.form.n == form.n:
+                self._spoil(source.doubt)
         if (
             isinstance(earlier, Wgmma)
             and all(part.c is earlier for part in self.parts.values())
@@ -127,13 +135,33 @@ class Wgmma:
         if operand.registers:
             registers = [self.parts[warp].a for warp in range(WARPS)]
             matrix = _matrix(registers, operand.dtype, wgmma_a_fragment(8 * itemsize))
+            if doubt := next(filter(None, (part.doubt for part in self.parts.values())), None):
+                doubts = [self.parts[warp].doubt for warp in range(WARPS)]
+                masks = [list(x.mask) if x else [_ZERO] * len(doubt.mask) for x in doubts]
+                spoilt = bits(_matrix(masks, operand.dtype, wgmma_a_fragment(8 * itemsize)))
+                self._spoil(Doubt(spoilt.any(axis=1, keepdims=True), doubt.origin))
         else:
             shared = access.warp.cta.shared
             data = read_operand(shared, _decode(word), rows, itemsize, operand.major, access, name)
             matrix = data.view(operand.dtype)
+            if doubt := undefined_rows(
+                shared, _decode(word), rows, itemsize, operand.major, access
+            ):
+                self._spoil(doubt._replace(mask=doubt.mask[:, None] if name == "A" else doubt.mask))
         if operand.negated:
             bits(matrix)[...] ^= 1 << 8 * itemsize - 1
         return matrix
+
+    def _spoil(self, doubt: Doubt) -> None:
+        old = self.doubt or Doubt(np.zeros((ROWS, self.form.n), bool), doubt.origin)
+        self.doubt = Doubt(old.mask | doubt.mask, old.origin._replace(is_copy=False))
+
+    @cached_property
+    def masks(self) -> Array:
+        """The undefined bits [register, thread] of the result, where it has a `doubt`."""
+        assert self.doubt is not None
+        spoilt = -self.doubt.mask.astype(f"u{self.form.d_type.itemsize}")
+        return as_registers(wgmma_accumulator_fragment(self.form.n).to_registers(spoilt))
 
     def _accumulators(self, warp: int) -> list[Array]:
         c = self.parts[warp].c

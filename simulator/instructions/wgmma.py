@@ -10,7 +10,9 @@ from functools import partial
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES, Major
+from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.in_flight import report_early_use
+from tiletwin.simulator.core.doubts import Doubt, add_doubt, masks_from
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.waits import Obstacle, Wait, Waits
@@ -29,6 +31,7 @@ from tiletwin.simulator.instructions.warpgroup import (
     WgmmaOperand,
     resolve,
 )
+from tiletwin.simulator.machine.batch import stacked
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Vector
@@ -88,7 +91,14 @@ def _decode_form(d: Decoder) -> tuple[WgmmaForm, Callable[[Warp], Array]]:
         left = WgmmaOperand(a_type, a_major, sign_a < 0, d.source(a, "b64"))
     right = WgmmaOperand(b_type, b_major, sign_b < 0, d.source(b, "b64"))
     slots = tuple(d.result(item, "b32") for item in d.items(accumulator, n * d_type.itemsize // 8))
-    site = d.site("wgmma", asynchronous=True, async_proxy=True, collective=True, advice=_ADVICE)
+    site = d.site(
+        "wgmma",
+        asynchronous=True,
+        async_proxy=True,
+        collective=True,
+        follows_values=True,
+        advice=_ADVICE,
+    )
     return WgmmaForm(site, n, d_type, left, right, slots, saturate), d.predicate(keeps)
 
 
@@ -96,6 +106,7 @@ def _decode_form(d: Decoder) -> tuple[WgmmaForm, Callable[[Warp], Array]]:
 def mma_async(d: Decoder) -> Action:
     _common_modifiers(d)
     form, keeps_sum = _decode_form(d)
+    d.async_sources = [*d.sources, *d.results]
     d.sources, d.results = [], []  # a wgmma may share registers with those before it
     descriptors = [x.descriptor for x in (form.a, form.b) if x.descriptor is not None]
 
@@ -105,7 +116,9 @@ def mma_async(d: Decoder) -> Action:
         c = _accumulators(warp, form) if warp.agree(keeps_sum(warp)).item(0) else None
         _check_fence(warp, issuer, form, form.accumulators if isinstance(c, list) else ())
         words = [warp.scalar(slot, lanes) for slot in descriptors]
-        part = Part(words, [registers[slot] for slot in form.a.registers], c, warp.clocks.known())
+        doubt = _pass_doubts(warp, form, keeps_sum=c is not None) if warp.doubts else None
+        a = [registers[slot] for slot in form.a.registers]
+        part = Part(words, a, c, warp.clocks.known(), doubt)
         wgmma = issuer.latest = issuer.warpgroup.add_part(warp, issuer.issued, form, part)
         issuer.issued += 1
         for slot in form.a.registers:
@@ -117,6 +130,15 @@ def mma_async(d: Decoder) -> Action:
         in_flight.update(zip(form.accumulators, wgmma.entries, strict=True))
 
     return run
+
+
+def _pass_doubts(warp: Warp, form: WgmmaForm, *, keeps_sum: bool) -> Doubt | None:
+    """Undefined accumulators stay so if they are added to. Return the undefined bits of A."""
+    for slot in form.accumulators:
+        if (old := warp.doubts.pop(slot, None)) and keeps_sum:
+            warp.doubts[slot] = Doubt(old.mask, old.origin._replace(is_copy=False))
+    slots = form.a.registers
+    return masks_from(warp, slots, lambda: stacked([warp.registers[slot] for slot in slots]))
 
 
 def _accumulators(warp: Warp, form: WgmmaForm) -> Wgmma | list[Array | InFlight]:
@@ -202,6 +224,9 @@ def wait(d: Decoder) -> Action:
                 del warp.in_flight[slot]
                 if entry[1] is not None:
                     warp.registers[slot] = resolve(entry, warp.index % WARPS)
+                    if doubt := entry[0].doubt:
+                        masks = entry[0].masks[entry[1]].reshape(WARPS, WARP_THREADS)
+                        add_doubt(warp, slot, Doubt(masks[warp.index % WARPS], doubt.origin))
                     if issuer.fenced is not None:  # the tensor core's own write needs no fence
                         issuer.fenced[slot] = warp.registers[slot]
 

@@ -4,6 +4,8 @@ PTX does not say which lane holds which element. The simulator deals them out as
 counts a fragment's wavefronts as those of an ldmatrix.
 """
 
+from functools import partial
+
 import numpy as np
 
 from tiletwin.reference.arithmetic.definition import Factors
@@ -13,7 +15,13 @@ from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
 from tiletwin.simulator.instructions.chains import multiply_chain
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
-from tiletwin.simulator.instructions.loads import load, require_whole_warp, store
+from tiletwin.simulator.instructions.loads import (
+    from_registers,
+    load,
+    require_whole_warp,
+    store,
+    to_registers,
+)
 from tiletwin.simulator.instructions.tensor_core import (
     ACCUMULATORS,
     OPERANDS,
@@ -23,7 +31,7 @@ from tiletwin.simulator.instructions.tensor_core import (
     take_types,
 )
 from tiletwin.simulator.machine.batch import joined, stacked
-from tiletwin.simulator.machine.warp import Action, Warp
+from tiletwin.simulator.machine.warp import Action, Warp, WarpAccess
 from tiletwin.simulator.ptx.syntax import Constant, Operand
 
 _SHAPES = [(16, 16, 16), (32, 8, 16), (8, 32, 16)]
@@ -93,25 +101,37 @@ def move_fragment(d: Decoder) -> Action:
     size = min(CHUNK_BYTES, columns * dtype.itemsize)
     piece_column, piece_row = np.divmod(np.arange(rows * columns * dtype.itemsize // size), rows)
     movers = lanes_of(2 ** min(WARP_THREADS, len(piece_row)) - 1)
-    site = d.site(name, collective=size == CHUNK_BYTES)
+    site = d.site(name, collective=size == CHUNK_BYTES, follows_values=True)
+    d.carried = [] if loads else registers.slots
+
+    def read(parts: list[Array], access: WarpAccess) -> Array:
+        return joined([load(space, addresses, size, access) for addresses in parts], -2)
+
+    def fill(warp: Warp, data: Array) -> None:
+        matrix = np.concatenate(np.split(data, len(piece_row) // rows, axis=-2), -1).view(dtype)
+        registers.set(warp, matrix.swapaxes(-1, -2) if transposed else matrix)
+
+    def pack(warp: Warp) -> Array:
+        matrix = registers.get(warp)
+        data = np.ascontiguousarray(matrix.swapaxes(-1, -2) if transposed else matrix).view("u1")
+        return np.concatenate(np.split(data, len(piece_row) // rows, axis=-1), -2)
+
+    def write(parts: list[Array], pieces: Array, access: WarpAccess) -> None:
+        for addresses, data in zip(parts, np.split(pieces, len(parts), axis=-2), strict=True):
+            store(space, addresses, data, access)
 
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, name)
         pitch = warp.scalar(stride, lanes) * dtype.itemsize
         addresses = pointer.of_lane(warp, lanes) + piece_row * pitch + piece_column * size
         accesses = np.split(addresses, len(piece_row) // movers.count, axis=-1)
+        access = warp.access(site, movers)
         if loads:
-            data = joined([load(space, x, size, warp.access(site, movers)) for x in accesses], -2)
-            matrix = np.concatenate(np.split(data, len(piece_row) // rows, axis=-2), -1).view(dtype)
-            registers.set(warp, matrix.swapaxes(-1, -2) if transposed else matrix)
-        else:
-            matrix = registers.get(warp)
-            data = np.ascontiguousarray(matrix.swapaxes(-1, -2) if transposed else matrix).view(
-                "u1"
+            to_registers(
+                access, registers.slots, lanes, partial(read, accesses), partial(fill, warp)
             )
-            pieces = np.concatenate(np.split(data, len(piece_row) // rows, axis=-1), -2)
-            for x, part in zip(accesses, np.split(pieces, len(accesses), axis=-2), strict=True):
-                store(space, x, part, warp.access(site, movers))
+        else:
+            from_registers(access, registers.slots, partial(pack, warp), partial(write, accesses))
 
     return run
 

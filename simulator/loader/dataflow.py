@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from tiletwin.simulator.alu import OPCODES
 from tiletwin.simulator.ptx.syntax import (
     Address,
+    Constant,
     Function,
     Instruction,
     Operand,
@@ -22,7 +23,7 @@ _POINTER_SOURCES = {"add": (0, 1), "sub": (0,), "mad": (2,), "mov": (0,), "cvt":
 
 def pointers_into(function: Function, is_followed: Callable[[str], bool]) -> dict[Register, str]:
     """The registers that always hold one followed variable's address plus a number, and which."""
-    writers = [(x, results) for x in function.body if (results := _registers(x.operands[:1]))]
+    writers = [(x, results) for x in function.body if (results := registers_in(x.operands[:1]))]
     named = {y.name for x, _ in writers for y in x.operands if isinstance(y, Symbol)}
     followed = set(filter(is_followed, named))
     written = {register for _, results in writers for register in results}
@@ -62,13 +63,33 @@ def _origin(instruction: Instruction, sources: list[str | None]) -> str | None:
     return _MIXED if pointers else _NUMBER
 
 
+def rounds_addresses(function: Function) -> set[str]:
+    """The variables whose addresses may be rounded up to an alignment, as the kernel runs."""
+    masks = [
+        x
+        for x in function.body
+        if x.opcode == "and"
+        and isinstance(mask := x.operands[-1], Constant)
+        and int(mask.value) & 0x3FF in (0, 0xFF, 0x1FF, 0x200, 0x300, 0x380, 0x3FF)
+    ]
+    if not (
+        masks and any(x.name.startswith("cp.") and "tensor" in x.modifiers for x in function.body)
+    ):
+        return set()
+    pointers = pointers_into(function, lambda name: True)
+    negated = [x for x in function.body if x.opcode in ("neg", "sub")]
+    return {
+        pointers[y] for x in masks + negated for y in registers_in(x.operands[1:]) if y in pointers
+    }
+
+
 def guessing_loads(function: Function) -> list[Instruction]:
     """The loads whose value is the first guess of a compare-and-swap."""
     swaps = [x for x in function.body if x.opcode == "atom" and "cas" in x.modifiers]
-    pending = [register for swap in swaps for register in _registers(swap.operands[2:3])]
+    pending = [register for swap in swaps for register in registers_in(swap.operands[2:3])]
     writers: dict[Register, list[Instruction]] = {}
     for instruction in function.body if swaps else ():
-        for register in _registers(instruction.operands[:1]):
+        for register in registers_in(instruction.operands[:1]):
             writers.setdefault(register, []).append(instruction)
     loads = []
     while pending:
@@ -76,7 +97,7 @@ def guessing_loads(function: Function) -> list[Instruction]:
             if instruction.opcode == "ld":
                 loads.append(instruction)
             elif instruction.opcode in OPCODES:
-                pending += _registers(instruction.operands[1:])
+                pending += registers_in(instruction.operands[1:])
     return loads
 
 
@@ -85,9 +106,9 @@ def read_registers(function: Function) -> set[Register]:
     read = {Register(variable.name, variable.type) for variable in function.returns}
     for instruction in function.body:
         operands = instruction.operands[instruction.opcode == "atom" :]
-        read.update(_registers(operands))
+        read.update(registers_in(operands))
         for address in (x for x in operands if isinstance(x, Address)):
-            read.update(_registers([*address.coordinates, address.base or Sink()]))
+            read.update(registers_in([*address.coordinates, address.base or Sink()]))
     return read
 
 
@@ -95,13 +116,13 @@ def base_of(operand: Operand) -> Register | Symbol | None:
     return operand.base if isinstance(operand, Address) else None
 
 
-def _registers(operands: Iterable[Operand]) -> list[Register]:
+def registers_in(operands: Iterable[Operand]) -> list[Register]:
     found = []
     for operand in operands:
         if isinstance(operand, Register):
             found.append(operand)
         elif isinstance(operand, Vector):
-            found += _registers(operand.items)
+            found += registers_in(operand.items)
         elif isinstance(operand, Pair):
-            found += _registers([operand.first, operand.second])
+            found += registers_in([operand.first, operand.second])
     return found

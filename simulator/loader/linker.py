@@ -31,10 +31,13 @@ from tiletwin.simulator.loader.dataflow import (
     guessing_loads,
     pointers_into,
     read_registers,
+    rounds_addresses,
 )
 from tiletwin.simulator.loader.flow import order_blocks
-from tiletwin.simulator.loader.names import SourceMap, find_entry, read_signature
+from tiletwin.simulator.loader.names import SourceMap, find_entry, plain_name, read_signature
 from tiletwin.simulator.loader.symbols import Symbols, functions_in_use
+from tiletwin.simulator.loader.unset import unset_registers
+from tiletwin.simulator.loader.volatile import volatile_data
 from tiletwin.simulator.machine.addressing import WINDOWS
 from tiletwin.simulator.machine.warp import Action
 from tiletwin.simulator.ptx.parser import parse
@@ -105,6 +108,7 @@ class Linker:
         self.per_warp: dict[int, Callable[[Warp], Array]] = {}
         self.fusable: set[int] = set()  # the ids of adds that ptxas may fuse with a multiply
         self.guesses: set[int] = set()  # the ids of loads that a compare-and-swap confirms
+        self.volatile_data: set[int] = set()  # the ids of volatile accesses that are no flag's
         self.read_registers: set[Register] = set()
         self._is_solitary = True
         self._pointers: dict[Register, str] = {}  # into static shared variables
@@ -134,9 +138,11 @@ class Linker:
             parameter_offsets=symbols.parameter_offsets,
             parameter_bytes=symbols.parameter_bytes,
             shared_variables=symbols.shared_variables,
+            shared_alignments=self._shared_alignments(),
             dynamic_shared_name=symbols.dynamic_name,
             dynamic_shared_start=symbols.dynamic_start,
             uses_reserved_shared=specials.RESERVED_SHARED in self._specials,
+            unset_registers=unset_registers(self.routines.values(), steps, self.registers),
             is_solitary=self._is_solitary and self._specials.isdisjoint(specials.OF_THE_MOMENT),
             global_variables=symbols.global_variables,
         )
@@ -177,6 +183,17 @@ class Linker:
         base = base_of(address)
         name = self._pointers.get(base) if isinstance(base, Register) else base and base.name
         return self.symbols.static_shared(routine.function, name) if name else None
+
+    def _shared_alignments(self) -> dict[str, int]:
+        functions = [routine.function for routine in self.routines.values()]
+        rounded = {name for function in functions for name in rounds_addresses(function)}
+        variables = [*self.module.variables.values()]
+        variables += [variable for f in functions for variable in f.variables.values()]
+        return {
+            plain_name(variable.name): variable.align
+            for variable in variables
+            if variable.space == "shared" and variable.name not in rounded
+        }
 
     def _new_slot(self, value: Array) -> int:
         self.registers.append(value)
@@ -233,6 +250,7 @@ class Linker:
         function = routine.function
         self.fusable = {id(function.body[index]) for index in fusable(function)}
         self.read_registers = read_registers(function)
+        self.volatile_data = set(map(id, volatile_data(function)))
         self.guesses = set(map(id, guessing_loads(function)))
         self._pointers = pointers_into(
             function, lambda name: self.symbols.static_shared(function, name) is not None
@@ -270,6 +288,7 @@ class Linker:
         step = Step(run, instruction, where, (*d.sources, *d.results), tuple(d.results))
         step.members, step.targets, step.operands = d.members, tuple(d.targets), d.arithmetic_on
         step.is_batched, step.defers = d.is_batched, d.defers
+        step.carried, step.async_sources = tuple(d.carried), tuple(d.async_sources)
         self._is_solitary &= d.is_solitary
         if (guard := instruction.guard) is not None:
             step.guard_is_negated = isinstance(guard, Not)

@@ -10,10 +10,9 @@ from tiletwin.hw.program.launches import Dim3
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.checks.lifetime import Lifetime
-from tiletwin.simulator.checks.shadow import AGENT_BITS
 from tiletwin.simulator.core.accesses import cta_name
 from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.shadow import AGENT_BITS
 from tiletwin.simulator.core.views import ClusterView, CtaView
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.shared_memory import SharedMemory
@@ -75,7 +74,6 @@ class Cta(CtaView):
                     self.indices[axis] = (index[axis] + shifts[:, None]).repeat(WARP_THREADS, 1)
         self.next_loop_check = _FIRST_LOOP_CHECK
         self.shared: SharedMemory = SharedMemory(self)
-        self.lifetime = Lifetime(self)
         self.thread_exit_hooks: list[Callable[[Warp], None]] = []  # run when any thread exits
         self.exit_hooks: list[Callable[[Warp], None]] = []  # run with the last warp to exit
         self.warps: list[Warp] = [
@@ -89,8 +87,8 @@ class Cta(CtaView):
 
     def free(self) -> None:
         """Let go of the large arrays now. The garbage collector would take its time."""
-        self.shared.shadow.forget()
         self.shared.forget_followers()
+        self.states.clear()
         for warp in self.warps:
             warp.registers.clear()
             warp.states.clear()
@@ -109,7 +107,7 @@ class Cta(CtaView):
             hook(warp)
         if not any(other.live for other in self.warps):
             self.exited = True
-            self.lifetime.end(warp)
+            self.machine.checks.end_cta(self, warp)
             for hook in self.exit_hooks:
                 hook(warp)
             self.machine.retire(self)

@@ -2,7 +2,7 @@
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.checks.in_flight import touch_in_flight
-from tiletwin.simulator.checks.unwritten import follow_doubts
+from tiletwin.simulator.checks.undefined import follow_doubts
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.kernel import Step
 from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
@@ -46,7 +46,7 @@ def _run_block(warp: Warp, path: Path) -> int:
         lanes = on_path
         if (
             (stretch := step.stretch) is not None
-            and not doubts
+            and (not doubts or doubts.keys().isdisjoint(stretch.registers))
             and trace is None
             and (not in_flight or in_flight.keys().isdisjoint(stretch.registers))
             and (not deferred or stretch.registers.isdisjoint(deferred))
@@ -64,7 +64,7 @@ def _run_block(warp: Warp, path: Path) -> int:
             true = lanes_where(guard).bits
             lanes = lanes_of(on_path.bits & (~true if step.guard_is_negated else true))
             if not lanes.bits:
-                if doubts:
+                if step.guard in doubts:
                     follow_doubts(warp, step, lanes)
                 if trace is not None:
                     _record(trace, warp, step, lanes)
@@ -81,7 +81,7 @@ def _run_block(warp: Warp, path: Path) -> int:
         if has_rows and not step.is_batched:
             for slot in step.sources:
                 warp.uniform(slot)
-        if doubts:
+        if doubts and (step.guard in doubts or not doubts.keys().isdisjoint(step.registers)):
             follow_doubts(warp, step, lanes)
         if trace is not None:
             _record(trace, warp, step, lanes)

@@ -8,10 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tiletwin.reference.base.element_types import Array
-from tiletwin.simulator.checks.dependent_launch import check_follows_previous_kernel
-from tiletwin.simulator.checks.shadow import PagedShadow
 from tiletwin.simulator.core.accesses import Access
-from tiletwin.simulator.core.clocks import PROXY_GLOBAL
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.footprints import Footprint
 from tiletwin.simulator.machine.batch import leading
@@ -100,20 +97,14 @@ class Allocation(Memory):
         self, address: int, arrays: dict[str, Array], written: Array | None = None
     ) -> None:
         self.origin, data = host_bytes(list(arrays.values()))
-        is_writeable = data.flags.writeable
-        shadow = PagedShadow(len(data), self.describe, PROXY_GLOBAL) if is_writeable else None
-        super().__init__(data, shadow)
+        super().__init__(data)
+        self.space, self.name = "global", next(iter(arrays))
         self.address = address
         self.written = written
         self.footprint: Footprint | None = None
         self.is_argument = False
         self.windows = [Window.of(name, array, self.origin) for name, array in arrays.items()]
         self._writeable = [window for window in self.windows if window.array.flags.writeable]
-
-    def forget_accesses(self) -> None:
-        """Start the checks afresh, for a launch that is run again."""
-        self.shadow = PagedShadow(len(self.data), self.describe, PROXY_GLOBAL)
-        self.releases.clear()
 
     def describe(self, offset: int) -> str:
         holders = [window for window in self.windows if window.holds(np.array([offset]), 1)[0]]
@@ -127,8 +118,6 @@ class Allocation(Memory):
         return held
 
     def check_bounds(self, offsets: Array, size: int, access: Access) -> None:
-        if access.warp.machine.overlaps_previous and self.is_argument:
-            check_follows_previous_kernel(access, self.windows[0].name)
         held = self.holds(offsets, size)
         if np.count_nonzero(held) < len(held):
             piece = int(held.argmin())
@@ -182,11 +171,10 @@ class Allocation(Memory):
         if offsets.ndim > 1 and access.warp.machine.is_checked and self.written is not None:
             access.warp.agree(self._flags(self.written, offsets, size), 2)
 
-    def check_read(self, offsets: Array, size: int, access: Access) -> None:
-        if self.shadow is not None:
-            self.shadow.read(offsets, size, access)
-        if self.written is not None:
-            self.report_unwritten(offsets, self._flags(self.written, offsets, size), access)
+    def undefined(self, offsets: Array, size: int) -> Array | None:
+        if self.written is None or (flags := self._flags(self.written, offsets, size)).all():
+            return None
+        return ~flags * np.uint8(0xFF)
 
     def put(self, offsets: Array, data: Array, access: "WarpAccess") -> None:
         batch = access.warp.machine.batch

@@ -35,7 +35,6 @@ class MBarrier(BarrierView):
         self.count = self.pending = count
         self.pending_bytes = 0
         self.phase, self.previous, self.before_previous = Phase(0), Phase(-1), Phase(-2)
-        self.users = set()  # whose order after the init has been checked
         self.flipped = Signal()
 
     @cached_property
@@ -64,11 +63,9 @@ class MBarrier(BarrierView):
     def arrive(self, access: Access, clock: Clock, count: int = 1) -> None:
         """Count arrivals by `access`, and hand `clock` on to the phase's waiters."""
         self._let_full_phase_end()
-        phases.check_use(self, access, clock)
-        phases.check_arrival(self, access, clock)
-        if access.warp.cta is not self.cta:
-            self.cta.lifetime.visit(access)
         machine = self.cta.machine
+        machine.checks.use_barrier(self, access)
+        machine.checks.arrive(self, access)
         machine.timeline.instant("arrive", access.warp, access.site.where, self, self.phase.number)
         while count:
             if self.pending == 0:
@@ -86,8 +83,10 @@ class MBarrier(BarrierView):
 
     def deliver(self, access: Access, clock: Clock, size: int) -> None:
         """Credit `size` bytes from a copy, which must have been made by this barrier's `agent`."""
-        phases.check_use(self, access, clock)
-        self.cta.lifetime.visit(access)
+        self.cta.machine.checks.use_barrier(self, access)
+        self.cta.machine.checks.deliver(self, access)
+        if access.site.async_proxy:  # a bulk copy vouches for its own bytes alone
+            clock = clock.unordered()
         self.pending_bytes -= size
         self.phase.delivered[access.site] = self.phase.delivered.get(access.site, 0) + size
         self._advance(access, clock)
@@ -105,8 +104,8 @@ class MBarrier(BarrierView):
         if self.pending or self.pending_bytes:
             return
         phase.end_tick = machine.history.tick(access.site, access.warp.id)
-        phase.clock = phase.clock.after(self.cta.cluster.serial, self.agent, phase.end_tick)
-        phases.check_waiters_kept_up(self, access)
+        phase.clock = phase.clock.after(self.agent, phase.end_tick)
+        machine.checks.end_phase(self, access)
         machine.timeline.instant("phase", access.warp, access.site.where, self, phase.number)
         self.before_previous, self.previous = self.previous, phase
         self.phase = Phase(phase.number + 1, clock=phase.clock)
@@ -129,7 +128,7 @@ def find_barrier(cta: "Cta", offset: int, access: Access) -> MBarrier:
     if ended_by is not None and ended_by.name == "mbarrier.inval" and access.site.asynchronous:
         cta.machine.findings.add(
             "mbarrier",
-            "warning",  # Triton does not wait for its last tcgen05.commit
+            "note",  # Triton does not wait for its last tcgen05.commit
             access.site.where,
             f"this {access.site.name} by {access.warp} reaches {barrier} after its invalidation.",
             related=[("the invalidation", ended_by.where)],

@@ -8,11 +8,9 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array, DType
 from tiletwin.reference.layouts.fragments import WARP_THREADS
-from tiletwin.simulator.checks.shadow import Shadow
 from tiletwin.simulator.core.accesses import Access
-from tiletwin.simulator.core.clocks import Clock
-from tiletwin.simulator.core.doubts import FIX, UnwrittenRead
-from tiletwin.simulator.core.findings import Severity, Trap
+from tiletwin.simulator.core.doubts import Masks, Origin
+from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.views import MemoryView
 from tiletwin.simulator.core.waits import Signal
 from tiletwin.simulator.machine.batch import leading
@@ -35,6 +33,18 @@ def as_pieces(data: Array) -> Array:
     return np.ascontiguousarray(data).view(piece_type(data.shape[-1]))[..., 0]
 
 
+def copy_bytes(
+    read: "Callable[[WarpAccess], Array]",
+    write: "Callable[[Array, WarpAccess], None]",
+    access: "WarpAccess",
+) -> None:
+    """Write what `read` gives. Any undefined bits go the same way."""
+    write(read(access), access)
+    if origin := access.undefined:
+        second = access.for_masks(origin)
+        write(leading(read(second), 2), second)
+
+
 class Memory(MemoryView):
     """What shared memory and a global array have in common.
 
@@ -42,10 +52,9 @@ class Memory(MemoryView):
     see the leader's alone.
     """
 
-    def __init__(self, data: Array, shadow: Shadow | None) -> None:
+    def __init__(self, data: Array) -> None:
         self.data = data
-        self.shadow = shadow  # None where nothing can be written, so nothing can race
-        self.releases: dict[int, Clock] = {}  # what the flag at an offset hands to its reader
+        self.size, self.is_writeable = len(data), data.flags.writeable
         self.changed = Signal()
         self._views: dict[int, Array] = {}
 
@@ -53,40 +62,33 @@ class Memory(MemoryView):
         """Trap unless every piece may be touched."""
         raise NotImplementedError
 
-    def check_read(self, offsets: Array, size: int, access: Access) -> None:
-        """Make every check of a read but that of its bounds."""
-        raise NotImplementedError
-
-    def check_write(
-        self, offsets: Array, size: int, access: Access, unchanged: Callable[[], Array]
-    ) -> None:
-        """The same for a write. `unchanged` tells which pieces already hold their new value."""
-        assert self.shadow is not None
-        self.shadow.write(offsets, size, access, unchanged)
-
     def admit(self, offsets: Array, size: int, access: "WarpAccess", *, writes: bool) -> Array:
         """Trap unless the access may be made, and return the offsets at which to make it."""
         raise NotImplementedError
 
     def read(self, offsets: Array, size: int, access: "WarpAccess") -> Array:
         """Return the bytes [..., piece, size], with every check made."""
+        if access.masks_of is not None:
+            masks = self.undefined(leading(offsets), size)
+            return np.zeros((offsets.shape[-1], size), np.uint8) if masks is None else masks
         offsets, warp = self.admit(offsets, size, access, writes=False), access.warp
-        if warp.machine.is_checked:
-            self.check_read(leading(offsets), size, access)
+        warp.machine.checks.read(self, leading(offsets), size, access)
         data = self.peek(offsets, size)
         return data if access.site.is_batched else warp.agree(data, 2)
 
     def write(self, offsets: Array, data: Array, access: "WarpAccess") -> None:
         """Store the bytes [..., piece, size], with every check made."""
         size, warp = data.shape[-1], access.warp
+        checks = warp.machine.checks
+        if access.masks_of is not None:
+            return checks.write_undefined(self, leading(offsets), leading(data, 2), access)
         offsets = self.admit(offsets, size, access, writes=True)
 
         def unchanged() -> Array:
             same: Array = (self.peek(offsets, size) == data).all(axis=-1)
             return same
 
-        if warp.machine.is_checked:
-            self.check_write(leading(offsets), size, access, lambda: warp.agree(unchanged()))
+        checks.write(self, leading(offsets), data, access, lambda: warp.agree(unchanged()))
         if self.changed.sleepers and not leading(unchanged()).all():
             self.changed.notify()
         self.put(offsets, data, access)
@@ -112,23 +114,6 @@ class Memory(MemoryView):
         size = data.shape[-1]
         self._pieces(size)[offsets >> size.bit_length() - 1] = as_pieces(data)
 
-    def report_unwritten(self, offsets: Array, written: Array, access: Access) -> None:
-        """Report the first of the bytes [piece, size] that is not `written`, if there is one."""
-        if written.all():
-            return
-        site, (piece, byte) = access.site, np.argwhere(~written)[0].tolist()
-        message = (
-            f"this {site.name} by {access.who(piece)} reads "
-            f"{self.describe(int(offsets[piece]) + byte)}, which nothing has written."
-        )
-        access.unwritten = UnwrittenRead(
-            site.where, message, np.where(written, 0, 0xFF).astype("u1")
-        )
-        # Rows of an operand that hang over an edge give rows of the result that are never stored.
-        may_be_discarded = site.follows_values or (site.collective and written.any())
-        severity: Severity = "warning" if may_be_discarded else "error"
-        access.warp.machine.findings.add("uninitialized", severity, site.where, message, fix=FIX)
-
     def _pieces(self, size: int) -> Array:
         if size not in self._views:
             self._views[size] = self.data[: len(self.data) // size * size].view(piece_type(size))
@@ -140,8 +125,7 @@ class LocalMemory:
 
     def __init__(self) -> None:
         self.data = np.empty((WARP_THREADS, 0), np.uint8)
-        self.doubted = self.data  # the bits that nothing wrote, or that depend on such bits
-        self._origins: dict[int, UnwrittenRead] = {}  # of the latter, by offset
+        self.masks = Masks((WARP_THREADS, 0))
 
     def reserve(self, size: int) -> None:
         if size > MAX_LOCAL_BYTES:
@@ -153,31 +137,30 @@ class LocalMemory:
         if (extra := size - self.data.shape[-1]) > 0:
             garbage = np.full((*self.data.shape[:-1], extra), GARBAGE, np.uint8)
             self.data = np.concatenate([self.data, garbage], axis=-1)
-            self.doubted = np.pad(self.doubted, [(0, 0), (0, extra)], constant_values=0xFF)
+            self.masks.widen(extra)
 
     def read(self, index: tuple[Array, Array], access: Access) -> Array:
-        """Compilers copy a struct's padding about, so even using such a byte is only a warning."""
-        if np.count_nonzero(mask := self.doubted[index]):
-            piece, byte = np.argwhere(mask)[0].tolist()
-            offset = int(index[1][piece, byte])
-            origin = self._origins.get(offset) or UnwrittenRead(
+        masks: Array = self.masks.bits[index]
+        if access.masks_of is not None:
+            return masks
+        if np.count_nonzero(masks) and access.warp.machine.is_checked:
+            piece, byte = np.argwhere(masks)[0].tolist()
+            lane, offset = index[0].item(piece), index[1].item(piece, byte)
+            (access.whole or access).undefined = self.masks.origin_at((lane, offset)) or Origin(
                 access.site.where,
                 f"this {access.site.name} by {access.who(piece)} reads byte {offset} of its local "
                 "memory, which nothing has written.",
-                mask,
-                "warning",
-                "Unless it is a struct's padding, initialise it, as in `float sums[8] = {}`.",
+                "Initialise the array, as in `float sums[8] = {}`.",
             )
-            access.unwritten = origin._replace(mask=mask)
         data: Array = np.ascontiguousarray(self.data[..., index[0], index[1]])
         return data if access.site.is_batched else access.warp.agree(data, 2)
 
     def write(self, index: tuple[Array, Array], data: Array, access: Access) -> None:
-        self.poke(index, data)
-        self.doubted[index] = 0 if access.doubted is None else access.doubted.mask
-        if access.doubted is not None:
-            offsets = index[1][access.doubted.mask != 0].tolist()
-            self._origins |= dict.fromkeys(offsets, access.doubted)
+        if access.masks_of is None:
+            self.poke(index, data)
+            self.masks.bits[index] = 0
+        else:
+            self.masks.put(index, data, access.masks_of)
 
     def poke(self, index: tuple[Array, Array | slice], data: Array) -> None:
         if data.ndim > self.data.ndim:

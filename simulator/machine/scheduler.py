@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -15,12 +15,14 @@ from tiletwin.hw.program.launches import Dim3
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.occupancy import occupancy
 from tiletwin.reference.base.progress import Tally
+from tiletwin.simulator.checks import CHECKS
 from tiletwin.simulator.checks.deadlock import report_deadlock
 from tiletwin.simulator.checks.endless import find_endless_loop
-from tiletwin.simulator.checks.shadow import CTA_BITS, TICK_BITS
 from tiletwin.simulator.core.accesses import History, Site
-from tiletwin.simulator.core.findings import Findings, SourceLine, Trap
+from tiletwin.simulator.core.events import Checks
+from tiletwin.simulator.core.findings import Findings, SourceLine, Trap, Waiver
 from tiletwin.simulator.core.kernel import Kernel
+from tiletwin.simulator.core.shadow import CTA_BITS, TICK_BITS
 from tiletwin.simulator.core.shared_layout import SharedLayout
 from tiletwin.simulator.core.stretches import Memo, Stretch
 from tiletwin.simulator.core.timeline import Timeline
@@ -72,6 +74,7 @@ class Machine(MachineView):
         tally: Tally,
         is_checked: bool,
         trace: list[Executed] | None,
+        waivers: Sequence[Waiver] = (),
     ) -> None:
         super().__init__()
         self.kernel = kernel
@@ -84,7 +87,7 @@ class Machine(MachineView):
         self.overlaps_previous = overlaps_previous
         self.random = random.Random(seed)
         self.is_checked = is_checked
-        self.findings = Findings()
+        self.findings = Findings(waivers)
         self.findings.is_muted = not is_checked
         self.trace = trace
         self.transfers: list[Transfer] | None = None  # those of the step in hand, in a trace
@@ -111,6 +114,7 @@ class Machine(MachineView):
         self._changes_when_stuck = 0
         # Some seeds finish asynchronous work promptly, and others only when nothing else can run.
         self._promptness = self.random.choice([0.0, 0.05, 0.5])
+        self.checks = Checks(self, CHECKS if is_checked else ())
 
     def run(self) -> None:
         """Run until the launch ends, fails or reaches a breakpoint."""
@@ -177,9 +181,8 @@ class Machine(MachineView):
 
     def fail(self, trap: Trap, where: SourceLine) -> None:
         """End the run with an error, as a GPU ends a kernel that traps."""
-        self.findings.is_muted = False
         if not self.failed:
-            self.findings.add(trap.kind, "error", where, trap.message, fix=trap.fix)
+            self.findings.add(trap.kind, "error", where, trap.message, fix=trap.fix, is_final=True)
         self.failed = True
 
     def retire(self, cta: Cta) -> None:
@@ -188,6 +191,7 @@ class Machine(MachineView):
             for operation in [op for op in self.pending if op.warp.cta.cluster is cta.cluster]:
                 self.complete(operation)
             self.running.remove(cta.cluster)
+            self.checks.end_cluster(cta.cluster)
             for peer in cta.cluster.ctas:
                 peer.free()
             self.tally.add(1)
@@ -263,7 +267,6 @@ class Machine(MachineView):
             for poll in polls:
                 poll.signal.notify()
             return
-        self.findings.is_muted = False
         report_deadlock(self)
         self.failed = True
 

@@ -1,7 +1,6 @@
 """One CTA's shared memory, with the names that findings give to its bytes."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,11 +8,11 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.shared_memory import BARRIER_BYTES
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
-from tiletwin.simulator.checks.shadow import Shadow
-from tiletwin.simulator.checks.unwritten import ParkedDoubts
-from tiletwin.simulator.core.accesses import Access, Site
-from tiletwin.simulator.core.clocks import PROXY_SHARED
+from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.doubts import Masks
 from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.tiles import Tile
+from tiletwin.simulator.core.views import SharedView
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.memory import GARBAGE, Memory, as_pieces, piece_type
 from tiletwin.simulator.machine.trace import Transfer
@@ -24,33 +23,20 @@ if TYPE_CHECKING:
     from tiletwin.simulator.machine.warp import WarpAccess
 
 
-class Tile(NamedTuple):
-    """A box as TMA laid it down."""
-
-    start: int
-    size: int
-    row_bytes: int
-    swizzle: int
-    atom_bytes: int
-    source: str  # the tensor map's name
-    site: Site
-
-
-class SharedMemory(Memory):
-    shadow: Shadow
+class SharedMemory(Memory, SharedView):
+    masks: Masks
 
     def __init__(self, cta: "Cta") -> None:
-        self.cta = cta
+        self.cta: Cta = cta
         self.layout = cta.machine.shared_layout
         size = round_up(self.layout.end, 128)
-        super().__init__(
-            np.full(size, GARBAGE, np.uint8), Shadow(size, self.describe, PROXY_SHARED)
-        )
+        super().__init__(np.full(size, GARBAGE, np.uint8))
+        self.space, self.name, self.masks = "shared", "shared memory", Masks(size)
+        self.masks.bits[: self.layout.start] = 0
         self._rows: Array | None = None  # the bytes of each cluster of a batch, once they differ
         self.barriers: dict[int, MBarrier] = {}
         self.tiles: dict[int, Tile] = {}  # by start
         self.origins: Array | None = None  # the global address that cp.async copied to each chunk
-        self._parked: ParkedDoubts | None = None
         self._tile_cache: dict[int, Tile | None] = {}
         self._holds_barrier = np.zeros(size // BARRIER_BYTES, bool)
         self._first_barrier, self._barriers_end = size, 0
@@ -59,13 +45,7 @@ class SharedMemory(Memory):
 
     def clear_for_barrier(self, offset: int, access: "WarpAccess") -> None:
         """Writing its bytes finds a race with their last use, or with a second initialisation."""
-        is_own = access.warp.cta is self.cta and self.layout.start <= offset
-        fits = is_own and offset + BARRIER_BYTES <= self.layout.end
-        if fits and self.shadow.write_if_untouched(offset, BARRIER_BYTES, access):
-            data = self.data if self._rows is None else self._rows
-            data[..., offset : offset + BARRIER_BYTES] = 0
-        else:
-            self.write(np.array([offset]), np.zeros((1, BARRIER_BYTES), np.uint8), access)
+        self.write(np.array([offset]), np.zeros((1, BARRIER_BYTES), np.uint8), access)
 
     def add_barrier(self, barrier: "MBarrier") -> None:
         self.barriers[barrier.offset] = barrier
@@ -136,25 +116,14 @@ class SharedMemory(Memory):
             transfers.append(Transfer(access.site, "shared", offsets, size, writes))
         return offsets
 
-    def check_read(self, offsets: Array, size: int, access: Access) -> None:
-        self._note_visit(access)
-        if (written := self.shadow.read(offsets, size, access)) is not None:
-            written[offsets < self.layout.start] = True
-            self.report_unwritten(offsets, written, access)
-        if self._parked is not None and access.site.follows_values:
-            self._parked.recall(offsets, size, access)
+    def undefined(self, offsets: Array, size: int) -> Array | None:
+        masks = self.masks.bits.view(piece_type(size)).take(offsets >> size.bit_length() - 1)
+        masks = masks.view(np.uint8)
+        return masks.reshape(-1, size) if np.count_nonzero(masks) else None
 
-    def check_write(
-        self, offsets: Array, size: int, access: Access, unchanged: Callable[[], Array]
-    ) -> None:
-        super().check_write(offsets, size, access, unchanged)
-        self._note_visit(access)
-        if access.doubted is not None and self._parked is None:
-            self._parked = ParkedDoubts(len(self.data))
-        if self._parked is not None:
-            self._parked.note(offsets, size, access.doubted)
-        if self.barriers:
-            self._clobber_barriers(offsets, size, access)
+    def define(self, offsets: Array, size: int) -> None:
+        pieces = self.masks.bits.view(piece_type(size))
+        pieces[offsets >> size.bit_length() - 1] = np.zeros((), pieces.dtype)
 
     def peek(self, offsets: Array, size: int) -> Array:
         if self._rows is None:
@@ -164,6 +133,8 @@ class SharedMemory(Memory):
 
     def put(self, offsets: Array, data: Array, access: "WarpAccess") -> None:
         batch, size = access.warp.machine.batch, data.shape[-1]
+        if self.barriers:
+            self._clobber_barriers(offsets, size, access)
         if self._rows is None and data.ndim > 2 and batch is not None and batch.followers:
             self._rows = self.data[None].repeat(len(data), axis=0)
             self.data, self._views = self._rows[0], {}
@@ -175,10 +146,6 @@ class SharedMemory(Memory):
     def forget_followers(self) -> None:
         if self._rows is not None:
             self.data, self._rows, self._views = self.data.copy(), None, {}
-
-    def _note_visit(self, access: Access) -> None:
-        if access.site.async_proxy or access.warp.cta is not self.cta:
-            self.cta.lifetime.visit(access)
 
     def _clobber_barriers(self, offsets: Array, size: int, access: Access) -> None:
         first, last = offsets.item(offsets.argmin()), offsets.item(offsets.argmax())

@@ -16,6 +16,7 @@ from tiletwin.simulator.core.accesses import Access, Site, WarpId
 from tiletwin.simulator.core.clocks import Clock, WarpClocks
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
 from tiletwin.simulator.core.paths import Frame, Path
+from tiletwin.simulator.core.trails import EXIT
 from tiletwin.simulator.core.views import WarpView
 from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.machine.memory import LocalMemory
@@ -44,13 +45,13 @@ class Warp(WarpView):
         self.index: int = index
         self.id = WarpId(cta.index, index, cta.serial, cta.cluster.serial, first_agent)
         self.agents = first_agent + np.arange(WARP_THREADS)
-        self.clocks = WarpClocks(cta.cluster.serial, first_agent, machine.history.now)
+        self.clocks = WarpClocks(first_agent, self._mark)
         self.live = 2 ** min(WARP_THREADS, cta.threads - index * WARP_THREADS) - 1  # lane bits
         self.path = Path(lanes_of(self.live), machine.kernel.entry.start)  # the one that runs
         self.paths = [self.path]
         self.registers = machine.kernel.fresh_registers(self)
         self.in_flight = {}  # registers that belong to a pending wgmma
-        self.doubts = {}  # registers that depend on unwritten memory
+        self.doubts = machine.kernel.unset_registers.copy() if machine.is_checked else {}
         self.deferred: set[int] = set()  # registers that are stale until `catch_up` is called
         self.catch_up = lambda: None
         self.local = LocalMemory()
@@ -106,10 +107,17 @@ class Warp(WarpView):
         """Begin an access by asynchronous work, which follows only what `issued` knows."""
         return WarpAccess(site, self, self.machine.history.tick(site, self.id), agents, issued)
 
+    def _mark(self, lanes: Lanes) -> int:
+        now, pc = self.machine.history.now(), self.path.pc
+        self.id.trail.add(now, pc, pc, lanes)
+        return now
+
     def branch(self, lanes: Lanes, pc: int, stack: tuple[Frame, ...] | None = None) -> None:
         """Send some or all of the running path's lanes to `pc`."""
         path = self.path
         stack = path.stack if stack is None else stack
+        if pc != path.pc:
+            self.id.trail.add(self.machine.history.now(), path.pc, pc, lanes)
         if lanes.bits == path.lanes.bits:
             path.pc, path.stack = pc, stack
         else:
@@ -118,6 +126,7 @@ class Warp(WarpView):
 
     def exit(self, lanes: Lanes) -> None:
         """End the threads in `lanes`, which are on the running path."""
+        self.id.trail.add(self.machine.history.now(), self.path.pc, EXIT, lanes)
         self.live &= ~lanes.bits
         self.path.lanes = lanes_of(self.path.lanes.bits & ~lanes.bits)
         if not self.path.lanes.bits:

@@ -140,8 +140,6 @@ class Ledger:
         """Put memory back as it was before the launch."""
         for backup in self._backups.values():
             backup.restore_all()
-        for allocation in self.watched | self._unlogged:
-            allocation.forget_accesses()
 
     def _save(self, allocation: Allocation, offsets: Array) -> None:
         if allocation not in self._backups:

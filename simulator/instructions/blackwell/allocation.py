@@ -10,8 +10,11 @@ from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import NOTHING
 from tiletwin.simulator.core.findings import SourceLine, Trap
 from tiletwin.simulator.core.lanes import ALL_LANES, Lanes, lanes_of
+from tiletwin.simulator.core.tensor_accesses import (
+    TensorAccess,
+    warp_agent,
+)
 from tiletwin.simulator.core.waits import Obstacle, Signal, Wait, Waits
-from tiletwin.simulator.instructions.blackwell.ordering import TensorAccess, warp_agent
 from tiletwin.simulator.instructions.blackwell.tensor_memory import (
     Block,
     TensorMemory,
@@ -175,10 +178,10 @@ def _check_peer_started(warp: Warp, group: int, where: SourceLine) -> None:
     if peer is None:
         return
     first, threads = peer.warps[0].id.first_agent, len(peer.warps) * WARP_THREADS
-    if not warp.clocks.known().knows_any(peer.cluster.serial, first, threads, 1):
+    if not warp.clocks.known().knows_any(first, threads, 1):
         warp.machine.findings.add(
             "lifetime",
-            "warning",  # Triton has no such barrier
+            "note",  # Triton has no such barrier
             where,
             f"{warp} allocates together with {peer}, which may not have started yet.",
             fix="Put a cluster barrier before tcgen05.alloc.",

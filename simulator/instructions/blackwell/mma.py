@@ -5,7 +5,7 @@ The arithmetic is the reference's. This file only finds the numbers that go into
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -33,9 +33,14 @@ from tiletwin.reference.kernels.blackwell.tensor_memory import (
 from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES, Major, MatrixDescriptor
 from tiletwin.reference.layouts.narrow import unpack_chunks
 from tiletwin.reference.scaling.quantized import unpack_nibbles
+from tiletwin.simulator.core.doubts import Doubt
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
-from tiletwin.simulator.instructions.blackwell.ordering import MMA
+from tiletwin.simulator.core.tensor_accesses import (
+    BAND_LANES,
+    MMA,
+    Region,
+)
 from tiletwin.simulator.instructions.blackwell.stream import (
     COMMIT_ADVICE,
     Work,
@@ -45,9 +50,7 @@ from tiletwin.simulator.instructions.blackwell.stream import (
 )
 from tiletwin.simulator.instructions.blackwell.tensor_memory import (
     ALL_BANDS,
-    BAND_LANES,
     Index,
-    Region,
     TensorMemory,
     columns_from,
     split_address,
@@ -59,7 +62,7 @@ from tiletwin.simulator.instructions.chains import (
     multiply_chain,
 )
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
-from tiletwin.simulator.instructions.operand_tiles import read_operand
+from tiletwin.simulator.instructions.operand_tiles import read_operand, undefined_rows
 from tiletwin.simulator.machine.batch import joined, leading
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.warp import Action, Warp
@@ -95,7 +98,9 @@ def mma(d: Decoder) -> Action:
     d_pointer, mask_words = d.pointer(target, "tensor"), d.source_list(mask, "b32")
     a_source = d.pointer(a, "tensor") if isinstance(a, Address) else d.source(a, "b64")
     b_word, fields_word = d.source(b, "b64"), d.source(fields, "b32")
-    site = d.site(MMA, asynchronous=True, async_proxy=True, advice=COMMIT_ADVICE)
+    site = d.site(
+        MMA, asynchronous=True, async_proxy=True, follows_values=True, advice=COMMIT_ADVICE
+    )
 
     def run_one(warp: Warp, lane: Lanes) -> None:
         words = np.array([warp.scalar(word, lane) for word in mask_words], np.uint32)
@@ -169,6 +174,8 @@ class _Mma:
     accumulates: bool
     halvings: int  # of the old D
     skipped_lanes: Array  # of the whole group, or empty
+    # The sums that undefined operands spoil, as masks that broadcast to one CTA's [row, column].
+    _doubts: list[Doubt] = field(default_factory=list)
 
     def run(self, work: Work) -> None:
         """Each CTA holds its own rows of A and of D, but needs the rows of B from both."""
@@ -177,7 +184,9 @@ class _Mma:
             self._from_shared(cta, work, self.b, fields.n // group, "B") for cta in work.ctas
         ]
         b = joined(b_halves, -2)
+        of_b = len(self._doubts)
         for rank, cta in enumerate(work.ctas):
+            del self._doubts[of_b:]
             self._update(cta, work, -b if fields.negate_b else b, rank)
 
     def _update(self, cta: Cta, work: Work, b: Array, rank: int) -> None:
@@ -193,6 +202,7 @@ class _Mma:
         memory.write(region, work.tensor)
 
         left, right = self._factors(-a if fields.negate_a else a, b, memory, work)
+        self._spoil(memory, index, work)
         chain, skips = memory.postponed, self.skipped_lanes.any()
         continues = self.accumulates and not (self.halvings or skips)
         if not (continues and isinstance(chain, _Chain) and chain.takes(self, right)):
@@ -208,6 +218,20 @@ class _Mma:
             new = np.where(skipped, chain.old, memory.peek(index, region.columns))
             memory.poke(index, region.columns, new)
 
+    def _spoil(self, memory: TensorMemory, index: Index, work: Work) -> None:
+        old = (
+            memory.doubt_at(index, work.tensor, 256**self.fields.d_type.itemsize - 1)
+            if self.accumulates
+            else None
+        )
+        doubts = [*filter(None, [old]), *self._doubts]
+        if doubts:
+            spoilt = reduce(np.logical_or, [doubt.mask for doubt in doubts], np.False_)
+            origin = doubts[0].origin._replace(is_copy=False)
+            memory.put_doubt(index, Doubt(-spoilt.astype(np.uint32), origin))
+        elif not self.accumulates:
+            memory.put_doubt(index, None)
+
     def _factors(
         self, a: Array, b: Array, memory: TensorMemory, work: Work
     ) -> tuple[Factors, list[Factors]]:
@@ -216,8 +240,8 @@ class _Mma:
         if not self.scales:
             return Factors(a), [Factors(b)]
         # Inferred: each quarter of the lanes scales its 32 rows from its own copy.
-        sfa = self._scales(memory, work, self.scales[0], fields.a_scale_id, LANES)
-        sfb = self._scales(memory, work, self.scales[1], fields.b_scale_id, fields.n)
+        sfa = self._scales(memory, work, self.scales[0], fields.a_scale_id, "A")
+        sfb = self._scales(memory, work, self.scales[1], fields.b_scale_id, "B")
         scale_a = sfa[..., np.arange(LANES) // QUARTER_LANES, np.arange(LANES), :]
         copies = 1 if (bits(sfb) == bits(sfb[..., :1, :, :])).all() else QUARTERS
         block = a.shape[-1] // self.scales_per_row
@@ -237,6 +261,13 @@ class _Mma:
         data = read_operand(
             cta.shared, descriptor, rows, dtype.itemsize, major, work.shared, operand
         )
+        if doubt := undefined_rows(
+            cta.shared, descriptor, rows, dtype.itemsize, major, work.shared
+        ):
+            columns = np.concatenate([doubt.mask & (peer is cta) for peer in work.ctas])
+            self._doubts.append(
+                doubt._replace(mask=doubt.mask[:, None] if operand == "A" else columns)
+            )
         if self.fields.kind in PACKED_KINDS:
             data = unpack_nibbles(data)
         elif element_bits(dtype) < 8:
@@ -251,6 +282,8 @@ class _Mma:
         is_folded = (rows, len(work.ctas)) == (64, 2)
         index, region = _place(self.a, LANES if is_folded else rows, columns, 1)
         memory.read(region, work.tensor)
+        if doubt := memory.doubt_at(index, work.tensor):
+            self._doubts.append(doubt._replace(mask=doubt.mask[:rows].any(axis=1, keepdims=True)))
         data: Array = memory.peek(index, region.columns)[..., :rows, :].view(np.uint8)
         if self.fields.kind in PACKED_KINDS:
             data = unpack_nibbles(data)
@@ -259,14 +292,19 @@ class _Mma:
         return data.view(dtype)
 
     def _scales(
-        self, memory: TensorMemory, work: Work, address: int, byte: int, rows: int
+        self, memory: TensorMemory, work: Work, address: int, byte: int, operand: str
     ) -> Array:
         """Return every quarter's copy, as [quarter, row, scale]."""
-        _, first = split_address(address)
+        (_, first), rows = split_address(address), LANES if operand == "A" else self.fields.n
         region = columns_from(first, cdiv(rows, QUARTER_LANES))
         memory.read(region, work.tensor)
         lane, column = scale_cells(rows)
         index = lane + QUARTER_LANES * np.arange(QUARTERS)[:, None], first + column
+        if doubt := memory.doubt_at(index, work.tensor, 256**self.scales_per_row - 1 << 8 * byte):
+            spoilt = doubt.mask.repeat(QUARTER_LANES, axis=0)  # as each lane's own copy has them
+            self._doubts.append(
+                doubt._replace(mask=spoilt.diagonal()[:, None] if operand == "A" else spoilt)
+            )
         scales = memory.peek(index, region.columns)[..., None].view(np.uint8)
         scales = scales[..., byte : byte + self.scales_per_row]
         assert self.fields.scale_type is not None

@@ -7,16 +7,21 @@ the stream, and arrives on an mbarrier once all before it is done.
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.kernels.blackwell.tensor_memory import LANES, copied_rows
 from tiletwin.reference.layouts.descriptors import MatrixDescriptor
 from tiletwin.reference.layouts.narrow import unpack_chunks
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.core.accesses import Site
-from tiletwin.simulator.core.clocks import CLUSTER, CTA
+from tiletwin.simulator.core.doubts import Doubt
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
-from tiletwin.simulator.instructions.blackwell.ordering import COPY, Fences, TensorAccess
+from tiletwin.simulator.core.tensor_accesses import (
+    COPY,
+    TensorAccess,
+)
+from tiletwin.simulator.instructions.blackwell.ordering import Fences
 from tiletwin.simulator.instructions.blackwell.tensor_memory import (
     TensorMemory,
     columns_from,
@@ -55,7 +60,7 @@ def issue(
     """Add an instruction to the stream of one lane. A trace names it by a shared `offset`."""
     ctas, streams = ctas_of_group(warp, group), warp.state(_Streams).latest
     agent = warp.cta.cluster.agent(("tcgen05", warp.cta.rank, warp.index, lane.first))
-    known = warp.clocks.release(lane, CLUSTER if group == 2 else CTA)
+    known = warp.clocks.release(lane)
     fenced = warp.state(Fences).known
 
     def run() -> None:
@@ -84,7 +89,9 @@ def copy(d: Decoder) -> Action:
     element_bits = int(d.require("b4x16_p64", "b6x16_p32")[1]) if d.take("b8x16") else 8
     target, source = d.operands(2)
     pointer, descriptor = d.pointer(target, "tensor"), d.source(source, "b64")
-    site = d.site(COPY, asynchronous=True, async_proxy=True, advice=COMMIT_ADVICE)
+    site = d.site(
+        COPY, asynchronous=True, async_proxy=True, follows_values=True, advice=COMMIT_ADVICE
+    )
 
     def run_one(warp: Warp, lane: Lanes) -> None:
         _, column = split_address(pointer.scalar(warp, lane))
@@ -92,15 +99,20 @@ def copy(d: Decoder) -> Action:
         chunks = addresses[:, : row_bits // 8 : CHUNK_BYTES].reshape(-1)
         region = columns_from(column, row_bits // 32)
 
+        def cells_of(cta: Cta, access: WarpAccess) -> Array:
+            data = cta.shared.read(chunks, CHUNK_BYTES, access)
+            if element_bits < 8:  # FP4 sits in the middle of its byte, as FP6's top four bits
+                data = unpack_chunks(data, element_bits) << 6 - element_bits
+            return data.reshape(*data.shape[:-2], rows, -1).view("u4")[..., source_rows, :]
+
         def effect(work: Work) -> None:
             for cta in work.ctas:
-                data = cta.shared.read(chunks, CHUNK_BYTES, work.shared)
-                if element_bits < 8:  # FP4 sits in the middle of its byte, as FP6's top four bits
-                    data = unpack_chunks(data, element_bits) << 6 - element_bits
-                memory = cta.state(TensorMemory)
+                memory, index = cta.state(TensorMemory), (slice(None), region.columns)
+                cells, origin = cells_of(cta, work.shared), work.shared.undefined
                 memory.write(region, work.tensor)
-                cells = data.reshape(*data.shape[:-2], rows, -1).view("u4")[..., source_rows, :]
-                memory.poke((slice(None), region.columns), region.columns, cells)
+                memory.poke(index, region.columns, cells)
+                masks = origin and Doubt(cells_of(cta, work.shared.for_masks(origin)), origin)
+                memory.put_doubt(index, masks)
 
         issue(warp, lane, group, site, int(chunks[0]), effect)
 
@@ -125,7 +137,7 @@ def commit(d: Decoder) -> Action:
 
         def effect(work: Work) -> None:
             done = work.tensor
-            clock = done.known.after(warp.cta.cluster.serial, done.agent, done.tick)
+            clock = done.known.after(done.agent, done.tick)
             for cta in targets:
                 find_barrier(cta, offset, work.shared).arrive(work.shared, clock)
 

@@ -1,33 +1,29 @@
-"""One CTA's tensor memory: its cells, which columns are allocated, and who last touched them."""
+"""One CTA's tensor memory: its cells, and which columns are allocated."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.kernels.blackwell.tensor_memory import COLUMNS, LANES
+from tiletwin.simulator.core.doubts import Doubt, Masks, Origin
 from tiletwin.simulator.core.findings import SourceLine, Trap
+from tiletwin.simulator.core.tensor_accesses import (
+    BAND_LANES,
+    Region,
+    TensorAccess,
+)
 from tiletwin.simulator.core.waits import Signal
-from tiletwin.simulator.instructions.blackwell.ordering import TensorAccess, judge, report
 from tiletwin.simulator.instructions.decoder import Decoder
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.scheduler import Machine
 from tiletwin.simulator.machine.warp import Warp
 
-# No instruction touches fewer neighbouring lanes, so the checks need be no finer.
-BAND_LANES = 16
 ALL_BANDS = slice(0, LANES // BAND_LANES)
 
 
 Index: TypeAlias = tuple[Array | slice, Array | slice]  # of lanes and columns
-
-
-class Region(NamedTuple):
-    """Some bands of 16 lanes, in a run of columns."""
-
-    bands: slice
-    columns: slice
 
 
 def columns_from(first: int, count: int, bands: slice = ALL_BANDS) -> Region:
@@ -67,9 +63,7 @@ class TensorMemory:
         self.may_allocate = True
         self.freed = Signal()
         self._allocated = np.zeros(COLUMNS, bool)
-        self._written = np.zeros((ALL_BANDS.stop, COLUMNS), bool)
-        # An agent works in order, so only its latest read and its latest write of a cell matter.
-        self._ticks: dict[tuple[int, bool], Array] = {}  # by (agent, whether it wrote)
+        self._masks = Masks((LANES, COLUMNS), "u4")
         cta.exit_hooks.append(self._report_leaks)
 
     def peek(self, index: Index, columns: slice) -> Array:
@@ -104,27 +98,37 @@ class TensorMemory:
         region = columns_from(first, self.blocks[first].columns)
         self.write(region, access)
         del self.blocks[first]
-        self._allocated[region.columns] = self._written[region] = False
+        self._allocated[region.columns] = False
+        self._masks.put((slice(None), region.columns), 0xFFFFFFFF, None)
         self.freed.notify()
 
     def read(self, region: Region, access: TensorAccess) -> None:
         """Check and record a read."""
         self._touch(region, access, writes=False)
-        if not self._written[region].all():
-            self.cta.machine.findings.add(
-                "uninitialized",
-                "error",
-                access.site.where,
-                f"this {access.site.name} by {access.warp} reads "
-                f"{self._describe(region, ~self._written[region])}, which nothing has written.",
-                fix="Start an accumulator with an MMA that does not add the old D, and give every "
-                "quarter of the lanes its copy of the scales.",
-            )
 
     def write(self, region: Region, access: TensorAccess) -> None:
         """Check and record a write."""
         self._touch(region, access, writes=True)
-        self._written[region] = True
+
+    def doubt_at(self, index: Index, access: TensorAccess, bits: int = 0xFFFFFFFF) -> Doubt | None:
+        """Which of these `bits` of the cells that an access has read are undefined, if any are."""
+        masks = self._masks.bits[index]
+        if not (np.count_nonzero(masks) and np.count_nonzero(masks := masks & np.uint32(bits))):
+            return None
+        lane, column = (int(axis[index][masks != 0][0]) for axis in np.indices((LANES, COLUMNS)))
+        origin = self._masks.origin_at((lane, column)) or Origin(
+            access.site.where,
+            f"this {access.site.name} by {access.warp} reads lane {lane}, column {column} of "
+            f"tensor memory{self.cta.shared.owner}, which nothing has written.",
+            "Start an accumulator with an MMA that does not add the old D, and give every quarter "
+            "of the lanes its copy of the scales.",
+            is_private=False,
+        )
+        return Doubt(masks, origin) if self.cta.machine.is_checked else None
+
+    def put_doubt(self, index: Index, doubt: Doubt | None) -> None:
+        """Give the cells that an access has written these undefined bits, or none."""
+        self._masks.put(index, *(doubt or (0, None)))
 
     def _touch(self, region: Region, access: TensorAccess, writes: bool) -> None:
         columns = region.columns
@@ -137,21 +141,7 @@ class TensorMemory:
                 f"{', '.join(held) or 'none'}.",
                 "Allocate enough columns, and free them only after their last use.",
             )
-        for (agent, wrote), ticks in self._ticks.items():
-            tick = int(ticks[region].max()) if wrote or writes else 0
-            if tick and (race := judge(agent, tick, access)):
-                cell = self._describe(region, ticks[region] == tick)
-                report(race, cell, tick, wrote, access, writes)
-        key = access.agent, writes
-        if key not in self._ticks:
-            self._ticks[key] = np.zeros(self._written.shape, np.int32)
-        self._ticks[key][region] = access.tick
-
-    def _describe(self, region: Region, chosen: Array) -> str:
-        band, column = np.argwhere(chosen)[0]
-        lane = BAND_LANES * range(ALL_BANDS.stop)[region.bands][band]
-        cell = f"lane {lane}, column {region.columns.start + column} of tensor memory"
-        return cell + self.cta.shared.owner
+        self.cta.machine.checks.touch_tensor_memory(self.cta, region, access, writes)
 
     def _report_leaks(self, last: Warp) -> None:
         for block in self.blocks.values():

@@ -12,19 +12,20 @@ from tiletwin.reference.kernels.blackwell.tensor_memory import (
     register_cells,
 )
 from tiletwin.simulator.core.accesses import Site
+from tiletwin.simulator.core.doubts import Doubt, masks_from, set_doubt
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
-from tiletwin.simulator.instructions.blackwell.allocation import take_sync_aligned
-from tiletwin.simulator.instructions.blackwell.ordering import (
+from tiletwin.simulator.core.tensor_accesses import (
+    BAND_LANES,
     LOAD,
     STORE,
-    Fences,
+    Region,
     TensorAccess,
     warp_agent,
 )
+from tiletwin.simulator.instructions.blackwell.allocation import take_sync_aligned
+from tiletwin.simulator.instructions.blackwell.ordering import Fences
 from tiletwin.simulator.instructions.blackwell.tensor_memory import (
-    BAND_LANES,
-    Region,
     TensorMemory,
     columns_from,
     split_address,
@@ -92,6 +93,12 @@ class _Transfer:
         return quarter + lane % QUARTER_LANES
 
 
+def _packed(cells: Array, index: tuple[Array, Array]) -> Array:
+    """The registers that a load makes of some cells."""
+    is_packed = index[1].ndim == 3
+    return as_registers(cells[..., 0] & 0xFFFF | cells[..., 1] << 16 if is_packed else cells)
+
+
 def _columns_of(regions: list[Region]) -> slice:
     return slice(min(x.columns.start for x in regions), max(x.columns.stop for x in regions))
 
@@ -147,11 +154,13 @@ def load(d: Decoder) -> Action:
         index, regions = transfer.locate(warp, lanes)
         for region in regions:
             memory.read(region, access)
-        cells = memory.peek(index, _columns_of(regions))
-        if index[1].ndim == 3:
-            cells = cells[..., 0] & 0xFFFF | cells[..., 1] << 16
-        for slot, values in zip(results, as_registers(cells), strict=True):
+        for slot, values in zip(
+            results, _packed(memory.peek(index, _columns_of(regions)), index), strict=True
+        ):
             warp.write(slot, values, lanes)
+        if doubt := memory.doubt_at(index, access):
+            for slot, mask in zip(results, _packed(doubt.mask, index), strict=True):
+                set_doubt(warp, slot, lanes, Doubt(mask, doubt.origin))
 
     return run
 
@@ -165,7 +174,7 @@ class _Stores:
 def store(d: Decoder) -> Action:
     take_sync_aligned(d)
     address, *more, registers = d.operands(2, 3)
-    sources = d.source_list(d.items(registers), "b32")
+    sources = d.carried = d.source_list(d.items(registers), "b32")
     advice = "Run tcgen05.wait::st after a store, and then a barrier if another warp is next."
     site = d.site(STORE, asynchronous=True, advice=advice)
     transfer = _decode(d, site, address, tuple(more), len(sources), "unpack::16b")
@@ -176,9 +185,13 @@ def store(d: Decoder) -> Action:
         index, regions = transfer.locate(warp, lanes)
         for region in regions:
             memory.write(region, access)
-        cells = stacked([warp.registers[slot] for slot in sources]).swapaxes(-1, -2)
-        if index[1].ndim == 3:
-            cells = np.stack([cells & 0xFFFF, cells >> 16], axis=-1)
+
+        def unpack() -> Array:
+            cells = stacked([warp.registers[slot] for slot in sources]).swapaxes(-1, -2)
+            return np.stack([cells & 0xFFFF, cells >> 16], axis=-1) if index[1].ndim == 3 else cells
+
+        cells = unpack()
+        memory.put_doubt(index, masks_from(warp, sources, unpack))
 
         def effect() -> None:
             memory.poke(index, _columns_of(regions), cells, index[1].ndim)

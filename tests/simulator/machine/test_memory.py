@@ -80,9 +80,9 @@ def test_every_space_has_bounds(kernel, words):
     "use, expected",
     [
         ("value", "error"),
-        ("tid < limit ? value : 0", "warning"),
+        ("tid < limit ? value : 0", "note"),
         ("value * 0.0f", "error"),  # garbage may be a NaN
-        ("__shfl_sync(~0u, value, 3)", "warning"),
+        ("__shfl_sync(~0u, value, 3)", "note"),
         ("__shfl_sync(~0u, value, 30)", "error"),
     ],
 )
@@ -161,7 +161,7 @@ def test_a_pointer_may_swap_between_shared_arrays():
     clean(kernel, np.zeros(32, np.float32), np.int32(5))
 
 
-@pytest.mark.parametrize("kept, severity", [(0, "error"), (1, "warning")])
+@pytest.mark.parametrize("kept, severity", [(0, "error"), (1, "note")])
 def test_an_unwritten_value_is_followed_through_shared_memory(kept, severity):
     kernel = """k(float* out, int kept) {
       __shared__ volatile float row[64];
@@ -175,7 +175,7 @@ def test_an_unwritten_value_is_followed_through_shared_memory(kept, severity):
     assert (finding.kind, finding.severity, finding.line) == ("uninitialized", severity, 7)
 
 
-@pytest.mark.parametrize("start, expected", [("", {("warning", "uninitialized")}), ("= {}", set())])
+@pytest.mark.parametrize("start, expected", [("", {("error", "uninitialized")}), ("= {}", set())])
 def test_a_threads_own_array_must_be_initialised(start, expected):
     kernel = f"""k(float* x, int n) {{
       float sums[16] {start};
@@ -185,7 +185,7 @@ def test_a_threads_own_array_must_be_initialised(start, expected):
     assert verdicts(kernel, np.ones(64, np.float32), np.int32(5), seeds=[0]) == expected
 
 
-@pytest.mark.parametrize("limit, expected", [(19, set()), (20, {("warning", "uninitialized")})])
+@pytest.mark.parametrize("limit, expected", [(19, set()), (20, {("error", "uninitialized")})])
 def test_a_shuffle_from_an_absent_lane_matters_only_if_its_value_is_used(limit, expected):
     kernel = """k(int* x, int limit) {
       const int next = __shfl_down_sync(~0u, x[tid], 1);
