@@ -17,6 +17,7 @@ from tiletwin.reference.base.progress import Progress, Tally
 from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.calls.run import Run
 from tiletwin.simulator.checks.argument_types import check_argument_types
+from tiletwin.simulator.core.findings import parse_waivers
 from tiletwin.simulator.core.kernel import Kernel
 from tiletwin.simulator.core.shared_layout import SharedLayout
 from tiletwin.simulator.loader.arguments import Arguments, as_numpy
@@ -51,6 +52,7 @@ def launch(
     stop_at: int | str | None = None,
     max_steps: int | None = MAX_STEPS,
     progress: Progress | None = None,
+    waive: Iterable[str] = (),
     checks: bool = True,
     replay: bool = True,
     trace: list[Executed] | None = None,
@@ -69,6 +71,7 @@ def launch(
     stop_at: pause before a line, a "file:line" or each "barrier". See `Run.stop`.
     max_steps: the instructions that one CTA's warps may run, or None for no limit.
     progress: called with the fraction that is done, as clusters end.
+    waive: findings to leave out, as "race:kernel.cu:12", "race:12" or "race". See `Run.waived`.
     checks: with False, compute only the values, and report only what ends the run.
     replay: with False, run every cluster on its own. That gives the same, slowly.
     trace: a list that gains every step of every warp. Choose a cluster with `ctas`.
@@ -87,6 +90,7 @@ def launch(
     gpu, source = find_gpu(gpu), read_source(kernel, include_dirs=include_dirs)
     args = as_numpy(args)
     as_integer(seed, "seed")
+    waivers = parse_waivers(waive)
     if max_steps is not None and as_integer(max_steps, "max_steps") < 1:
         raise InvalidValueError(f"max_steps is {max_steps}, but must be 1 or more, or None.")
     if not isinstance(entry, str):
@@ -125,6 +129,7 @@ def launch(
             tally=Tally(len(firsts), progress),
             is_checked=checks,
             trace=trace,
+            waivers=waivers,
         )
         check_argument_types(loaded, args, machine.findings)
         return machine

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast
 
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError, TiletwinError
 
@@ -172,6 +172,12 @@ class Waiver(NamedTuple):
         return self.file and "/" + self.file.lstrip("/")
 
 
+def parse_waivers(texts: Iterable[str]) -> list[Waiver]:
+    """One waiver needs no list around it."""
+    is_many = isinstance(texts, Iterable) and not isinstance(texts, str)
+    return list(map(Waiver.parse, texts if is_many else [cast(str, texts)]))
+
+
 def _is_waived_in_source(finding: Finding) -> bool:
     comments = (_WAIVING_COMMENT.search(line.text) for line in finding.lines)
     return any(finding.kind in re.split("[, ]+", found[1]) for found in comments if found)
@@ -186,13 +192,15 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     found: dict[Hashable, Finding] = {}
     for finding in findings:
         is_liberty = finding.severity == "note" and finding.kind not in ("unspecified", "unchecked")
-        key = finding.kind, finding.severity, is_liberty or frozenset(finding.parties)
+        # Either party to a race may come second, and so be the one that it is found at.
+        lines = finding.kind == "race" or finding.where, frozenset(finding.parties)
+        key = finding.kind, finding.severity, is_liberty or lines
         if (first := found.get(key)) is None:
             found[key] = replace(finding)
             continue
         first.count += finding.count
         others = sum(label == "the like" for label, _ in first.related)
-        if finding.where not in first.parties and others < _OTHER_PLACES:
+        if is_liberty and finding.where not in first.parties and others < _OTHER_PLACES:
             first.related += (("the like", finding.where),)
     return sorted(found.values(), key=lambda finding: SEVERITIES.index(finding.severity))
 

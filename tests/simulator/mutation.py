@@ -77,7 +77,7 @@ def _complaints(runs):
         (finding.kind, finding.severity, finding.lines): finding
         for run in runs
         for finding in run.findings
-        if finding.severity != "note" and finding.kind != "bank-conflict"
+        if finding.kind not in ("unspecified", "bank-conflict")
     }
 
 
@@ -100,7 +100,7 @@ def mutants_of(call):
 
 
 def findings_without(mutant, call, usual=()):
-    """Return the errors and warnings, other than the `usual` ones, that one removal causes."""
+    """Return the findings, other than the `usual` ones, that one removal causes."""
 
     def remove(step):
         return _removed(step) if _synchronises(step) and step.where == mutant.where else step

@@ -64,7 +64,7 @@ def test_a_request_may_fail_while_blocks_remain():
     [
         ("@!%p ret;", "@!%p bra ask;", "launch-control", "error"),
         ("@!%p ret;", "", "launch-control", "warning"),
-        ("fence.proxy.async;", "", "race", "error"),
+        ("fence.proxy.async;", "", "race", "note"),  # the response had been branched on
         ("_, [barrier], 16;", "_, [barrier], 32;", "deadlock", "error"),
     ],
     ids=["asks after a failure", "reads a failure", "no proxy fence", "wrong byte count"],

@@ -132,6 +132,7 @@ def test_each_quarter_reads_its_own_copy_of_the_scales_of_b():
 ALLOCATE = "@%warp0 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [slot], {};"
 FREE = "@%warp0 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %tmem, 32;"
 LOAD = "tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r0}}, [{}];"
+USE = "tcgen05.st.sync.aligned.32x32b.x1.b32 [%mine+20], {%r0};"
 NVFP4 = {"qualifiers": ".block_scale.block32", "scale_type": E4M3}
 
 
@@ -154,7 +155,7 @@ NVFP4 = {"qualifiers": ".block_scale.block32", "scale_type": E4M3}
         (LOAD.format("%mine+32"), "out-of-bounds", "columns 32 to 32"),
         (LOAD.format("%thread"), "divergence", "different addresses"),
         (LOAD.format(f"%mine+{8 << 16}"), "misaligned", "moves 32 lanes from lane"),
-        (mma() + LOAD.format("%mine") + WAIT, "race", "column 0 of tensor memory"),
+        (mma() + LOAD.format("%mine") + WAIT + USE, "race", "column 0 of tensor memory"),
         (mma(m=256), "descriptor", "M must be 64 or 128"),
         (mma(a="0"), "descriptor", "looks like a wgmma descriptor"),
         (mma("mxf4nvf4", E2M1, "[%tmem], [%tmem], 0", **NVFP4), "descriptor", "ue4m3 scales"),

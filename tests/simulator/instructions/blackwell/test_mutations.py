@@ -20,7 +20,7 @@ CONFIG = FusedSwiGLUMatmulConfig(
 )
 CALL = partial(make_case(CONFIG, 8, 6 * 16, 128).run, simulator, gpu="b200")
 
-# Kernels that work go without these, so their loss may be only a warning.
+# Kernels that work go without these, so their loss may be only a note.
 LIBERTIES = (
     "tcgen05.fence",
     "tma_store_wait_read<0>",
@@ -38,7 +38,7 @@ def baseline():
 
 def unreported(mutants):
     for mutant in mutants:
-        enough = {"error", "warning"} if any(map(mutant.mentions, LIBERTIES)) else {"error"}
+        enough = {"error", "warning", "note"} if any(map(mutant.mentions, LIBERTIES)) else {"error"}
         if not any(finding.severity in enough for finding in findings_without(mutant, CALL)):
             yield str(mutant)
 
