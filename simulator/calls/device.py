@@ -68,6 +68,7 @@ class Device:
         self.space = AddressSpace()
         self.streams = Streams()
         self.locate: Callable[[], SourceLine] = calling_line  # the host's line, for findings
+        self.sift: Callable[[list[Finding]], list[Finding]] = list  # what to keep of a launch's
         self.touched: Touched = {}  # by the latest work
         self._races = StreamRaces()
         self._found: dict[Hashable, Finding] = {}
@@ -96,7 +97,7 @@ class Device:
 
         def on_end(touched: Touched, findings: Findings) -> None:
             self._order(plain_name(entry), where, touched, queue, findings)
-            self.keep(findings.sorted())
+            self.keep(self.sift(findings.sorted()))
 
         memory = LaunchMemory(self.space, on_end, self._last_written.get(queue, ()))
         return launch(kernel, entry, gpu=self.gpu, memory=memory, **options)
@@ -213,6 +214,14 @@ class Device:
                     block.flags_of(array)[...] = True
         self.repeat(name, touched, stream)
 
+    def check_written(self, name: str, arrays: Sequence[Array]) -> None:
+        """Report it if the result of some work depends on bytes that nothing has written."""
+        for array in arrays:
+            if (written := self._written(array, name)) is not None and not written.all():
+                block, place = self._first_unwritten(array, written)
+                message = f"{name} reads {place}, which nothing has written."
+                self.report("uninitialized", "error", message, "Write these bytes first.", block)
+
     def repeat(self, name: str, touched: Touched, stream: Stream | None = None) -> None:
         """Put in a stream some work whose accesses are known."""
         findings = Findings()
@@ -253,6 +262,9 @@ class Device:
                 self._found[key].count += found.count
             else:
                 self._found[key] = replace(found)
+
+    def forget_findings(self) -> None:
+        self._found.clear()
 
     def report(
         self, kind: str, severity: Severity, message: str, fix: str = "", block: Block | None = None
@@ -299,19 +311,25 @@ class Device:
         block.notice_writes()
         return None if block.written is None else block.flags_of(array).copy()
 
+    def _first_unwritten(self, array: Array, written: Array) -> tuple[Block, str]:
+        block = self.space.holder(array)
+        assert block is not None
+        first = np.unravel_index(written.argmin(), written.shape)
+        return block, block.describe(
+            block.address_of(array) + int(np.dot(first, (*array.strides, 1)))
+        )
+
     def _pass_on_unwritten(self, target: Array, source: Array, written: Array) -> None:
-        block, origin = self.space.holder(target), self.space.holder(source)
+        block = self.space.holder(target)
         if block is not None and block.kind != "pinned":
             block.flags_of(target)[...] = written
             return
-        assert origin is not None
-        first = np.unravel_index(written.argmin(), written.shape)
-        address = origin.address_of(source) + int(np.dot(first, (*source.strides, 1)))
+        origin, place = self._first_unwritten(source, written)
         self.report(
             "uninitialized",
             "warning",  # the host may never look at them, as with padding
             f"this copy gives the host {written.size - np.count_nonzero(written)} bytes that "
-            f"nothing has written, starting at {origin.describe(address)}.",
+            f"nothing has written, starting at {place}.",
             "If they are results, check that the launch ran and that its grid covers them all.",
             origin,
         )

@@ -22,6 +22,15 @@ _INTEGERS: dict[str, DType] = {
 _QUALIFIERS = re.compile(r"\b(const|volatile|__restrict(__)?)\b")
 
 
+def pointee_type(declared: str) -> DType | None:
+    """The element type of a parameter such as `const float*`, if it is a plain one."""
+    return (_FLOATS | _INTEGERS).get(_spelled(declared).removesuffix(" *"))
+
+
+def _spelled(declared: str) -> str:
+    return " ".join(_QUALIFIERS.sub("", declared).replace("*", " * ").split())
+
+
 def check_argument_types(kernel: Kernel, args: Sequence[object], findings: Findings) -> None:
     """Warn of each argument whose type is plainly not the one in the kernel's signature."""
     for name, declared, value in zip(
@@ -30,9 +39,9 @@ def check_argument_types(kernel: Kernel, args: Sequence[object], findings: Findi
         if not isinstance(value, np.ndarray | np.generic):
             continue
         is_array = isinstance(value, np.ndarray)
-        spelled = " ".join(_QUALIFIERS.sub("", declared).replace("*", " * ").split())
+        spelled = _spelled(declared)
         element = spelled.removesuffix(" *")
-        wanted = (_FLOATS | _INTEGERS).get(element)
+        wanted = pointee_type(declared)
         if (
             wanted is None
             or wanted == value.dtype

@@ -27,15 +27,20 @@ class SourceMap:
         self._chains: dict[tuple[str, str, str], list[SourceLine]] = {}
         self._known: dict[Location, SourceLine | None] = {}
         paths = {number: unquote(path) for number, path in module.files.items()}
-        for number, name in paths.items():
-            if not source.is_ptx and name in source.files:
+        # Ready PTX may come with the files that it was compiled from, as its headers.
+        quotable, aliases = (
+            dict(source.headers) if source.is_ptx else source.files,
+            dict(source.aliases),
+        )
+        for number, path in paths.items():
+            if (name := aliases.get(path, path)) in quotable:
                 self._files[number] = name, source.lines(name)
         self._paths = paths if source.is_ptx else {}
 
     def line_of(self, instruction: Instruction, nearby: SourceLine | None) -> SourceLine:
         """The instruction's source line; or, where the compiler gives none, the one `nearby`."""
         found = self._locate(instruction.location) or nearby
-        if found is not None and self._files:
+        if found is not None and self._files and found.file != self._ptx_name:
             return self._with_other_callers(instruction, found)
         text = " ".join(self._ptx_lines[instruction.line - 1].split())
         return SourceLine(self._ptx_name, instruction.line, text, self._origin(instruction))
@@ -104,8 +109,9 @@ def _entry_symbols(module: Module) -> list[str]:
 def read_signature(source: Source, function: Function) -> dict[str, str]:
     """Read each parameter's name and type from the source, since PTX only numbers them."""
     count = len(function.parameters)
-    text = "" if source.is_ptx else _COMMENT.sub("", source.text)
     name = re.escape(plain_name(function.name))
+    texts = [text for _, text in source.headers] if source.is_ptx else [source.text]
+    text = "".join(_COMMENT.sub("", text) for text in texts if re.search(name, text))
     for signature in re.finditer(rf"\b{name}\s*\(([^;{{}}()]*)\)\s*{{", text):
         declarations = re.sub(r"<[^<>]*>|\[[^\]]*\]|=[^,]*", "", signature[1]).split(",")
         parts = [_DECLARATION.fullmatch(" ".join(part.split())) for part in declarations]

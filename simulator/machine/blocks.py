@@ -72,7 +72,7 @@ class Block:
 
     def named(self, arguments: dict[str, Array]) -> dict[str, Array]:
         """Everything that a kernel may touch here, under the names of its `arguments` if any."""
-        if self.alias is not None:
+        if self.alias is not None and self.alias[1].nbytes == self.size:
             return dict([self.alias])
         passed = set(map(_identity, arguments.values()))
         if any(x.flags.forc and x.nbytes == self.size for x in arguments.values()):

@@ -2,7 +2,7 @@
 
 import typer
 
-from tiletwin.cli import bench, check, compare, info, inspect, plan, quantize, record, tune
+from tiletwin.cli import bench, check, compare, info, inspect, plan, quantize, record, run, tune
 from tiletwin.reference.base.errors import TiletwinError
 
 app = typer.Typer(
@@ -12,6 +12,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command(cls=run.RunCommand)(run.run)
 for command in (
     compare.compare,
     info.info,

@@ -2,6 +2,7 @@
 
 import platform
 from importlib import metadata
+from importlib.util import find_spec
 
 import typer
 
@@ -12,6 +13,7 @@ from tiletwin.hw.compiler.cache import cache_directory
 from tiletwin.hw.cpu.targets import host_targets
 from tiletwin.hw.lowering.matmul import require_kernels
 from tiletwin.hw.runtime.driver import current_device
+from tiletwin.programs.cuda.tools import cuda_tool, system_tool
 
 _PACKAGES = ("tiletwin", "numpy", "ml_dtypes", "numba", "cuda-bindings", "nvidia-cuda-nvrtc")
 
@@ -29,10 +31,28 @@ def info() -> None:
     sides = [
         ("reference", "yes", "it needs only numpy"),
         ("simulator", *simulator),
+        ("run, for C++", *_cuda_programs()),
+        ("run, for Triton", *_triton_scripts()),
         ("hw", *_gpu()),
         ("hw.cpu", *_cpu()),
     ]
     print_table(("side", "works", "why"), sides)
+
+
+def _cuda_programs() -> tuple[str, str]:
+    found, missing = [], []
+    for find, name in (system_tool, "g++"), (cuda_tool, "nvcc"):
+        try:
+            found.append(str(find(name)))
+        except hw.UnavailableError as error:
+            missing.append(str(error))
+    return ("no", " ".join(missing)) if missing else ("yes", f"with {' and '.join(found)}")
+
+
+def _triton_scripts() -> tuple[str, str]:
+    if missing := [name for name in ("torch", "triton") if find_spec(name) is None]:
+        return "no", f"it needs {' and '.join(missing)}. The CPU build of torch will do."
+    return "yes", f"with torch {_version('torch')} and triton {_version('triton')}"
 
 
 def _cpu() -> tuple[str, str]:

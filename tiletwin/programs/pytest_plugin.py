@@ -1,0 +1,113 @@
+"""`pytest --tiletwin`: a project's Triton and Gluon tests with no GPU. An error fails its test."""
+
+from collections.abc import Generator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from tiletwin.programs.session import Session
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("tiletwin").addoption
+    add("--tiletwin", action="store_true", help="Run Triton kernels in tiletwin's simulator.")
+    add("--tiletwin-gpu", default="h100", metavar="NAME", help="The GPU to simulate.")
+    add(
+        "--tiletwin-kernel",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="Check only these.",
+    )
+    add("--tiletwin-all-configs", action="store_true", help="Check every config of an autotuner.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py may ask for the GPU as it is imported, so the simulated one comes first."""
+    options = early_config.known_args_namespace
+    if not options.tiletwin:
+        return
+    from tiletwin.programs.python.patches import patched
+    from tiletwin.programs.session import Session
+    from tiletwin.reference.base.errors import TiletwinError
+
+    stack = ExitStack()
+    early_config.add_cleanup(stack.close)
+    try:
+        session = Session(
+            options.tiletwin_gpu,
+            kernels=options.tiletwin_kernel,
+            all_configs=options.tiletwin_all_configs,
+        )
+        stack.enter_context(patched(session))
+    except TiletwinError as error:
+        raise pytest.UsageError(f"--tiletwin: {error}") from None
+    early_config.pluginmanager.register(_Judge(session))
+
+
+class _Judge:
+    """Gives each test the findings that were made while it ran."""
+
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._others: dict[str, None] = {}  # remarks, and the findings that fail no test
+        self._pending: list[str] = []  # those that no report has carried yet
+        session.write = lambda text: None
+
+    def pytest_report_header(self) -> str:
+        return f"tiletwin: kernels run on a simulated {self._session.device.gpu.name}"
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
+        return self._judged((yield))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, Any]:
+        return (yield from self._failing_on_errors())
+
+    pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Under xdist, what the workers found reaches the summary this way."""
+        self._others |= dict.fromkeys(getattr(report, "tiletwin_remarks", ()))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+        report = yield
+        report.tiletwin_remarks, self._pending = self._pending, []
+        return report
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._others:
+            terminalreporter.section("tiletwin")
+            terminalreporter.write_line("\n".join(self._others))
+
+    def _failing_on_errors(self) -> Generator[None, Any, Any]:
+        """A test that fails anyway keeps its own error, with the findings as a note on it."""
+        try:
+            result = yield
+        except Exception as error:
+            if errors := self._take_errors():
+                error.add_note("" if errors in str(error) else errors)
+            raise
+        if errors := self._take_errors():
+            pytest.fail(errors, pytrace=False)
+        return result
+
+    def _judged(self, report: pytest.CollectReport) -> pytest.CollectReport:
+        if errors := self._take_errors():
+            report.outcome, report.longrepr = "failed", errors
+        return report
+
+    def _take_errors(self) -> str:
+        session = self._session
+        self._pending += session.remarks
+        self._pending += [str(each) for each in session.findings if each.severity == "warning"]
+        errors = "\n".join(map(str, session.errors))
+        session.remarks.clear()
+        if session.findings:
+            session.forget_findings()
+        return errors

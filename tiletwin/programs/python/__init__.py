@@ -1,0 +1,1 @@
+"""Triton and Gluon scripts: a Triton driver, and a "cuda" for torch's CPU build."""

@@ -1,0 +1,276 @@
+"""One program's run: its device, how each launch is run, and what the user is told on the way."""
+
+import math
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+from tiletwin.hw.program.launches import Dim3
+from tiletwin.programs import clock
+from tiletwin.programs.launches import Launch, Outcome
+from tiletwin.programs.repeats import Repeats, Turn
+from tiletwin.reference.base.arguments import as_integer
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.gpus import Gpu
+from tiletwin.simulator import Device, Finding, KernelError, Run, SourceLine, Stream
+from tiletwin.simulator.core.streams import Moment
+from tiletwin.simulator.loader.linker import load_kernel
+
+INCOMPLETE = (
+    "OUTPUTS ARE INCOMPLETE: only a sample of each launch's CTAs ran. Whatever the program prints "
+    "or checks from them is wrong, and a fault in another CTA is not found."
+)
+
+_PATIENCE_SECONDS = 5  # before a launch's pace is judged
+_LONG_SECONDS = 90
+
+
+@dataclass
+class Row:
+    """The launches of one kernel at one size, for the table. `ways` counts how they were run."""
+
+    name: str
+    shape: str
+    where: SourceLine
+    ways: Counter[str] = field(default_factory=Counter)
+    seconds: float = 0.0  # of simulated time, for the latest of them
+    host_seconds: float = 0.0
+
+
+class Session:
+    """Runs a program's launches on `device`, and keeps what is needed to report on them."""
+
+    def __init__(
+        self,
+        gpu: str | Gpu = "h100",
+        *,
+        kernels: str | Sequence[str] = (),
+        sample: bool = False,
+        all_configs: bool = False,
+        seed: int = 0,
+        max_steps: int | None = None,
+    ) -> None:
+        self.device = Device(gpu)
+        self.patterns = [kernels] if isinstance(kernels, str) else list(kernels)
+        self.sample, self.all_configs = sample, all_configs
+        self.seed, self.max_steps = as_integer(seed, "seed"), max_steps
+        self.rows: dict[Hashable, Row] = {}
+        self.remarks: list[str] = []
+        self.matched: set[str] = set()  # the patterns that some kernel has matched
+        self.is_incomplete = False
+        self.write: Callable[[str], object] = lambda text: print(text, file=sys.stderr, flush=True)
+        self.repeats = Repeats(self.device)
+        self._shown: set[Hashable] = set()
+        self.device.sift = self._at_users_lines
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Everything found so far: errors, then warnings, then notes."""
+        return self.device.findings
+
+    @property
+    def errors(self) -> list[Finding]:
+        return self.device.errors
+
+    def raise_on_error(self) -> None:
+        """Raise `KernelError` if any finding is an error."""
+        if errors := self.errors:
+            raise KernelError(errors)
+
+    def say(self, remark: str) -> None:
+        """Tell the user, once, of something that was done otherwise than on a GPU."""
+        if remark not in self.remarks:
+            self.remarks.append(remark)
+            self.write(f"tiletwin: {remark}")
+
+    def show_new_findings(self) -> None:
+        for finding in self.findings:
+            key = finding.kind, finding.severity, finding.parties, finding.fix
+            if key not in self._shown:
+                self._shown.add(key)
+                self.write(f"{finding}\n")
+
+    def forget_findings(self) -> None:
+        """Start afresh, so that a fault which has been seen is found and shown again."""
+        self.device.forget_findings()
+        self.repeats.clear()
+        self._shown.clear()
+
+    def milliseconds(self, start: Moment, end: Moment) -> float:
+        """The time between two events. It is never 0, by which programs would divide."""
+        self.say(clock.CAVEAT)
+        return (end.seconds - start.seconds or clock.LAUNCH_SECONDS) * 1e3
+
+    def launch(self, launch: Launch, stream: Stream | None = None) -> Outcome:
+        shape = f"<<<{_sizes(launch.grid)}, {_sizes(launch.block)}>>>"
+        turn = Turn(self.repeats, replace(launch, args=()), launch.args)
+        return self._take(
+            turn, launch.entry, launch.name, shape, stream, lambda: self._run(launch, stream)
+        )
+
+    def answer(
+        self,
+        name: str,
+        shape: str,
+        remark: str,
+        compute: Callable[[], None],
+        *,
+        settings: Hashable,
+        reads: Sequence[Array],
+        writes: Sequence[Array],
+        stream: Stream | None,
+        seconds: float,
+    ) -> None:
+        """Do a library's work on the host, in place of its kernels."""
+
+        def run() -> tuple[Outcome, str]:
+            self.device.check_written(name, reads)
+            self.device.perform(name, name, reads, writes, stream)
+            if self.sample:
+                self.say(f"{name} was not computed, since a sample leaves nothing to compare.")
+                self._mark_incomplete()
+                return Outcome("", seconds), "skipped"
+            self.say(remark)
+            compute()
+            return Outcome("", seconds), "answered"
+
+        arrays = [*reads, *writes]
+        layouts = tuple((x.shape, x.strides, x.dtype) for x in arrays)
+        addresses = [self.device.address(x).to_bytes(8, "little") for x in arrays]
+        self._take(
+            Turn(self.repeats, (name, settings, layouts), addresses), name, name, shape, stream, run
+        )
+
+    def _take(
+        self,
+        turn: Turn,
+        symbol: str,
+        name: str,
+        shape: str,
+        stream: Stream | None,
+        run: Callable[[], tuple[Outcome, str]],
+    ) -> Outcome:
+        started = time.perf_counter()
+        outcome, way = turn.repeat(name, stream), "repeated"
+        if outcome is None:
+            outcome, way = run()
+            if outcome.fault is None:
+                turn.remember(outcome)
+        self.device.spend(outcome.seconds, stream)
+        if (symbol, shape) not in self.rows:
+            self.rows[symbol, shape] = Row(name, shape, self.device.locate())
+        row = self.rows[symbol, shape]
+        row.ways[way] += 1
+        row.seconds = outcome.seconds
+        row.host_seconds += time.perf_counter() - started
+        self.show_new_findings()
+        return outcome
+
+    def _run(self, launch: Launch, stream: Stream | None) -> tuple[Outcome, str]:
+        matches = {
+            x
+            for x in self.patterns
+            for name in (launch.name, launch.entry)
+            if fnmatchcase(name, f"*{x}*")
+        }
+        self.matched |= matches
+        is_checked = bool(matches) or not self.patterns
+        ctas, share = self._choose_ctas(launch)
+        for block, alias in launch.aliases.items():
+            block.alias = alias
+        try:
+            run = self.device.launch(
+                launch.source,
+                launch.entry,
+                grid=launch.grid,
+                block=launch.block,
+                args=launch.args,
+                shared_bytes=launch.shared_bytes,
+                cluster=launch.cluster,
+                stream=stream,
+                seed=self.seed,
+                ctas=ctas,
+                overlaps_previous=launch.overlaps_previous,
+                max_steps=self.max_steps,
+                progress=self._forecaster(launch.name),
+                checks=is_checked,
+            )
+        finally:
+            for block in launch.aliases:
+                block.alias = None
+        if ctas is not None:
+            self._mark_incomplete()
+            for block in [*launch.aliases, *self.device.touched]:
+                block.written = None  # the CTAs that did not run might have written any of it
+        seconds = clock.launch_seconds(self.device, launch, run, share)
+        way = ("checked" if is_checked else "unchecked") + " in part" * (ctas is not None)
+        return Outcome(run.output, seconds, _fault_of(run)), way
+
+    def _at_users_lines(self, findings: list[Finding]) -> list[Finding]:
+        """Move what lies in a library's kernel, such as Thrust's, to the line that launched it."""
+        kept, where = [], self.device.locate()
+        for finding in findings:
+            if finding.kind == "unchecked":
+                continue  # the table says so, in a word
+            if finding.file.endswith(".ptx") and where.line:
+                if finding.severity == "error":
+                    related = ("in the kernel", finding.where), *finding.related
+                    finding = replace(finding, where=where, related=related)
+                else:
+                    message = f"In a library's kernel: {finding.message}"
+                    finding = replace(
+                        finding, severity="note", message=message, where=where, related=(), fix=""
+                    )
+            kept.append(finding)
+        return kept
+
+    def _choose_ctas(self, launch: Launch) -> tuple[list[Dim3] | None, float]:
+        """The CTAs to run, or None for all, and their share of the grid."""
+        cluster = launch.cluster or (1, 1, 1)
+        chosen = {tuple(i // n for i, n in zip(x, cluster, strict=True)) for x in launch.corners()}
+        share = len(chosen) * math.prod(cluster) / math.prod(launch.grid)
+        if not self.sample or share == 1:
+            return None, 1
+        if launch.may_wait_for_other_ctas(
+            load_kernel(launch.source, launch.entry, self.device.gpu)
+        ):
+            self.say(f"{launch.name} runs whole, since its CTAs may wait for each other.")
+            return None, 1
+        return launch.corners(), share
+
+    def _mark_incomplete(self) -> None:
+        self.is_incomplete = True
+        self.say(INCOMPLETE)
+
+    def _forecaster(self, name: str) -> Callable[[float], None]:
+        """Say once if a launch will take minutes, when its pace has become clear."""
+        started, has_spoken = time.perf_counter(), False
+
+        def forecast(fraction: float) -> None:
+            nonlocal has_spoken
+            spent = time.perf_counter() - started
+            if (
+                not has_spoken
+                and spent > _PATIENCE_SECONDS
+                and 0 < fraction < spent / _LONG_SECONDS
+            ):
+                has_spoken = True
+                self.write(
+                    f"tiletwin: this launch of {name} will take about "
+                    f"{spent / fraction / 60:.0f} minutes. To be quicker, run a few CTAs of each "
+                    "launch with --sample, check only some kernels with --kernel PATTERN, or give "
+                    "the program smaller sizes."
+                )
+
+        return forecast
+
+
+def _fault_of(run: Run) -> Finding | None:
+    return run.errors[-1] if run.failed else None
+
+
+def _sizes(sizes: Dim3) -> str:
+    return "x".join(map(str, sizes)).removesuffix("x1").removesuffix("x1")
