@@ -20,7 +20,6 @@ INLINE uint32_t set_up(uint64_t& barrier, int arrivals) {
   __syncthreads();
   return shared_address(&barrier);
 }
-INLINE void cluster_sync() { PTX("barrier.cluster.arrive; barrier.cluster.wait;" ::); }
 INLINE uint32_t address_in(int rank, const void* variable) {
   uint32_t remote;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(variable)), "r"(rank));
