@@ -3,6 +3,7 @@
 #include "faults.cuh"
 
 #define BN 8
+#define SUM float
 #define WGMMA(accumulate)                                                           \
   "wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {%0, %1, %2, %3}, %4, %5, " \
   accumulate ", 1, 1, 0, 0;"

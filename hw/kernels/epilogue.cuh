@@ -112,16 +112,12 @@ struct Epilogue : Output {
     return UP_FIRST ? gate_by<ACTIVATION>(second, first) : gate_by<ACTIVATION>(first, second);
   }
 
-  // Every scale, and then the bias. As in torch and vLLM, b's scale comes before a's, which makes
-  // one multiply-add with a bias that follows it at once.
+  // Every scale, and then the bias. As in torch and vLLM, b's scale comes before a's.
   INLINE float scale_and_add(float sum, RowScales by, float factor, float addend) const {
     if constexpr (HAS_TENSOR_SCALE) sum = __fmul_rn(sum, alpha);
     if constexpr (SCALES_MERGE) by.a = __fmul_rn(by.a, by.b);
     else if constexpr (present<COLUMN_SCALE>) sum = __fmul_rn(sum, by.b);
-    if constexpr (present<ROW_SCALE>) {
-      if constexpr (present<BIAS> && !HAS_SCALE) return __fmaf_rn(sum, by.a, addend);
-      sum = __fmul_rn(sum, by.a);
-    }
+    if constexpr (present<ROW_SCALE>) sum = __fmul_rn(sum, by.a);
     if constexpr (HAS_SCALE) sum = __fmul_rn(sum, factor);
     return present<BIAS> ? __fadd_rn(sum, addend) : sum;
   }

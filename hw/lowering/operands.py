@@ -86,7 +86,8 @@ def gather_views(
             # fp8_tensor's one scale serves every row, and perhaps every matrix.
             steps = (0, *scales.broadcasting().strides)[-3:-1]
             shape = (1, *data.shape)[-3:-1]
-            scales, row_scales = None, replace(scales, shape=shape, strides=steps)
+            row_scales = replace(scales, shape=shape, strides=steps)
+            scales = None
         return OperandViews(
             data,
             scales,

@@ -10,7 +10,6 @@ from tiletwin.reference.base.arguments import as_flag
 from tiletwin.reference.base.arrays import AnyArray, adopt, dtype_of, to_numpy
 from tiletwin.reference.base.element_types import OUTPUT_TYPES, Array
 from tiletwin.reference.base.errors import InvalidValueError
-from tiletwin.reference.base.ieee import fma
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,29 +65,20 @@ class Epilogue:
     def part(self, rows: slice, columns: slice = slice(None)) -> "Epilogue":
         """Return the epilogue of a window of the output, whose leading axes count as rows."""
 
-        def window(array: AnyArray) -> Array:
+        def window(array: AnyArray) -> AnyArray:
             *leading, width = array.shape or (1,)
             matrix = to_numpy(array).reshape(math.prod(leading), width)
             return matrix[rows if len(matrix) > 1 else slice(1), columns if width > 1 else slice(1)]
 
         return replace(self, **{name: window(array) for name, array in self.arrays.items()})
 
-    def apply(self, sums: Array, row_scales: Array | None = None) -> Array:
-        """Return the float32 values that get cast and stored, from the float32 sums.
-
-        `row_scales` are a's own, and come first. With a bias straight after them, the two are one
-        multiply-add, as in torch and vLLM.
-        """
+    def apply(self, sums: Array) -> Array:
+        """Return the float32 values that get cast and stored, from the float32 sums."""
         with np.errstate(all="ignore"):
-            scale, bias = (None if x is None else _as_float32(x) for x in (self.scale, self.bias))
-            if row_scales is not None and scale is None and bias is not None:
-                sums, bias = fma(sums, row_scales, bias), None
-            elif row_scales is not None:
-                sums = sums * row_scales
-            if scale is not None:
-                sums = sums * scale
-            if bias is not None:
-                sums = sums + bias
+            if self.scale is not None:
+                sums = sums * _as_float32(self.scale)
+            if self.bias is not None:
+                sums = sums + _as_float32(self.bias)
             if self.relu:
                 sums = np.where(sums <= 0, np.float32(0), sums)
             if self.residual is not None:

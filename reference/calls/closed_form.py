@@ -201,14 +201,13 @@ def _compute(
     tally = Tally(problem.m * problem.n * problem.k, progress)
     for rows, own_a, own_b, matrix in _groups(problem, a, b, ends):
         alone = replace(problem, batch_shape=(rows.stop - rows.start,), grouping=None)
-        summation = plan_summation(replace(product, problem=alone), own_a, own_b)
-        sums = summation.sums(tally)
+        sums = plan_summation(replace(product, problem=alone), own_a, own_b).sums(tally)
         own = replace(
             whole.part(rows), bias=bias if bias is None or bias.ndim == 1 else bias[matrix]
         )
         # A few rows at a time, so that the temporaries stay small and in cache.
         for few in spans(len(sums), max(1, _FINISHED_AT_ONCE // max(1, problem.n))):
-            values = own.part(few).apply(sums[few], summation.a.rows(few).row_scales)
+            values = own.part(few).apply(sums[few])
             if problem.order:
                 values = gate_by(problem.activation, *(values[:, x] for x in problem.gate_and_up))
             result[rows][few] = round_result(values, problem.out_type)

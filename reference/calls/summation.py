@@ -15,7 +15,7 @@ A `Product` fixes the bits, in this order:
 5. If an operand has a tensor scale, the sum is multiplied by alpha = (m_a · m_b) / (d_a · d_b),
    three float32 operations. A scale is its operand's m or, if it divides, its d; the others are 1.
 6. The sum is multiplied by the scale of b's whole row or tensor, and then by a's. If both are
-   fp8_tensor, it is multiplied once, by their product. `Epilogue.apply` takes that last step.
+   fp8_tensor, it is multiplied once, by their product.
 7. The epilogue runs, then SwiGLU if there is an `order`, then the cast to `out_type`.
 """
 
@@ -75,6 +75,8 @@ class Summation:
                 sums *= self.alpha
             if self.b.row_scales is not None:
                 sums *= self.b.row_scales.T
+            if self.a.row_scales is not None:
+                sums *= self.a.row_scales
         return sums
 
     def _all_ctas(self, tally: Tally) -> Array:

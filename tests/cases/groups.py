@@ -17,6 +17,8 @@ PAIRS = {
     "other types": [("float32", "float32"), ("e4m3", "e5m2")],
     "blockwise": [("fp8_1x128", "fp8_128x128"), ("fp8_1x128", "fp8_1x128")],
     "4-bit weights": [("bfloat16", "mxfp4"), ("bfloat16", "nvfp4")],
+    "by row": [("fp8_row", "fp8_row"), ("int8_row", "int8_row"), ("fp8_tensor", "fp8_tensor")],
+    "other weights": [("float16", "int4_1x32"), ("bfloat16", "fp8_row")],
     "microscaled": [("mxfp8", "mxfp4"), ("nvfp4", "nvfp4"), ("mxfp6_e2m3", "mxfp8")],
 }
 
@@ -43,7 +45,7 @@ def group_calls(draw, kind, *, ragged, gpu="h100", largest=80):
     """A call with a stack of matrices, whose groups end inside tiles and between them."""
     kinds, gated = draw(st.sampled_from(PAIRS[kind])), draw(st.booleans())
     has_bias = draw(st.booleans())
-    fixed = {"use_bias": has_bias} if gated and gpu == "b200" else {}
+    fixed = {"use_bias": has_bias} if gated and gpu == "b200" and kind != "blockwise" else {}
     config = draw(st.none() | strategies.configs(*kinds, gpu=gpu, swiglu=gated, **fixed))
     transposed = config.transpose_b if config else True
     sizes = st.sampled_from([1, 16, 17, 64, largest]) | st.integers(1, largest)

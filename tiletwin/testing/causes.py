@@ -146,7 +146,7 @@ def _outputs(call: Call, summation: Summation, rows: slice, columns: slice) -> A
     def finished(half: slice) -> Array:
         part = replace(summation, a=summation.a.rows(rows), b=summation.b.rows(half).rows(columns))
         epilogue = call.epilogue.part(slice(None), half).part(rows, columns)
-        return call.finish(epilogue, part.sums(), part.a.row_scales)
+        return call.finish(epilogue, part.sums())
 
     if call.gate_and_up is None:
         return round_result(finished(slice(None)), problem.out_type)

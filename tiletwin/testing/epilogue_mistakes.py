@@ -15,7 +15,7 @@ from tiletwin.reference.base.ieee import fma
 from tiletwin.testing.mistakes import casts
 
 # Has the arguments of `Epilogue.apply`: the epilogue, the sums and the scales of a's rows.
-Finish: TypeAlias = Callable[[Epilogue, Array, Array | None], Array]
+Finish: TypeAlias = Callable[[Epilogue, Array], Array]
 
 _ABSENT: dict[str, Any] = {"scale": None, "bias": None, "relu": False, "residual": None}
 
@@ -58,24 +58,19 @@ def _float32(x: Any) -> Array:
         return np.asarray(to_numpy(x) if hasattr(x, "shape") else x, FLOAT32)
 
 
-def _one_by_one(
-    steps: list[str], dtype: DType, epilogue: Epilogue, sums: Array, row_scales: Array | None
-) -> Array:
-    values = Epilogue().apply(sums, row_scales)
+def _one_by_one(steps: list[str], dtype: DType, epilogue: Epilogue, sums: Array) -> Array:
+    values = sums
     for name in steps:
         step = Epilogue(**{name: getattr(epilogue, name)})
         values = step.apply(narrow(values, dtype).astype(FLOAT32))
     return values
 
 
-def _rounded_first(
-    dtype: DType, epilogue: Epilogue, sums: Array, row_scales: Array | None
-) -> Array:
-    return epilogue.apply(narrow(Epilogue().apply(sums, row_scales), dtype).astype(FLOAT32))
+def _rounded_first(dtype: DType, epilogue: Epilogue, sums: Array) -> Array:
+    return epilogue.apply(narrow(sums, dtype).astype(FLOAT32))
 
 
-def _fused(epilogue: Epilogue, sums: Array, row_scales: Array | None) -> Array:
-    sums = Epilogue().apply(sums, row_scales)
+def _fused(epilogue: Epilogue, sums: Array) -> Array:
     with np.errstate(all="ignore"):
         values = fma(sums, _float32(epilogue.scale), _float32(epilogue.bias))
     return replace(epilogue, scale=None, bias=None).apply(values)

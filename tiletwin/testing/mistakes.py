@@ -13,7 +13,6 @@ from tiletwin.reference.arithmetic.table import INSTRUCTIONS, find_arithmetic
 from tiletwin.reference.base.arrays import to_numpy
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
-    E2M1,
     E4M3,
     E8M0,
     FLOAT16,
@@ -41,7 +40,7 @@ _TILE_DEPTHS = (8, 16, 32, 64, 128, 256)
 
 
 def _swapped_nibbles(q: Quantized) -> Misreadings:
-    if q.block_format.element == E2M1:
+    if q.block_format.per_byte == 2:
         data = to_numpy(q.data)
         yield "the nibbles of {} are swapped", replace(q, data=data << 4 | data >> 4)
 
@@ -51,7 +50,7 @@ def _inverted_scale(q: Quantized) -> Misreadings:
         flipped = replace(q, tensor_scale_divides=not q.tensor_scale_divides)
         yield "the tensor scale of {} is inverted", flipped
         with np.errstate(all="ignore"):
-            reciprocal = np.asarray(1 / q.tensor_scale_value())
+            reciprocal = np.asarray(1 / q.tensor_scales())
         yield "the tensor scale of {} is inverted", replace(q, tensor_scale=reciprocal)
         absent = replace(q, tensor_scale=None, tensor_scale_divides=False)
         yield "the tensor scale of {} is left out", absent

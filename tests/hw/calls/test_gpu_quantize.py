@@ -14,12 +14,12 @@ from tests.cases.block_scaling import (
     inputs,
     near_ties,
 )
+from tiletwin import reference
 from tiletwin.hw.calls.gpu_quantize import quantize
 from tiletwin.hw.compiler import assemble
 from tiletwin.hw.lowering.quantize import lower_quantize
 from tiletwin.hw.program.launches import View
 from tiletwin.hw.runtime import programs as call
-from tiletwin.reference import scaling as reference
 from tiletwin.reference.base.arrays import to_numpy
 from tiletwin.reference.base.element_types import BFLOAT16, FLOAT32
 from tiletwin.reference.base.errors import TiletwinError

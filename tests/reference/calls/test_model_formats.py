@@ -21,13 +21,11 @@ def pair(a_format, b_format, k=300):
 
 
 @pytest.mark.parametrize("formats", [("fp8_row", "fp8_row"), ("fp8_row", "fp8_tensor")])
-def test_the_scale_of_b_comes_first_and_that_of_a_joins_the_bias(formats):
+def test_the_scale_of_b_comes_first_then_that_of_a_and_then_the_bias(formats):
     a, b = pair(*formats)
     by_column = matmul(a.data, b.data, **NT) * b.scales.T
     assert_same_bits(matmul(a, b, **NT), by_column * a.scales)
-    assert_same_bits(
-        matmul(a, b, epilogue=Epilogue(bias=BIAS), **NT), fma(by_column, a.scales, BIAS)
-    )
+    assert_same_bits(matmul(a, b, epilogue=Epilogue(bias=BIAS), **NT), by_column * a.scales + BIAS)
 
 
 def test_the_scales_of_two_tensors_become_one_factor():

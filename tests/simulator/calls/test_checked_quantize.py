@@ -39,8 +39,7 @@ SAMPLED = [*RECIPES[0:20:5], *RECIPES[19:28]]
 
 @pytest.mark.parametrize(
     ("side", "name", "recipe"),
-    [(reference.quantize, *case) for case in RECIPES[:28]]
-    + [(quantize, *case) for case in SAMPLED],
+    [(reference.quantize, *case) for case in RECIPES] + [(quantize, *case) for case in SAMPLED],
 )
 def test_the_bytes_are_those_recorded_on_an_h100(side, name, recipe):
     recorded = json.loads(RECORDING.read_text())["digests"]

@@ -21,7 +21,7 @@ GPUS = ["h100", "a100", "b200"]
 @examples(3)
 @given(data=st.data(), seed=st.integers(0, 2**32), sm_count=st.sampled_from([2, 132]))
 def test_no_config_or_interleaving_changes_the_bits(gpu, ragged, data, seed, sm_count):
-    kinds = [kind for kind in PAIRS if gpu == "h100" or kind != "blockwise"]
+    kinds = list(PAIRS)
     call = data.draw(group_calls(data.draw(st.sampled_from(kinds)), ragged=ragged, gpu=gpu))
     result = call.on(simulator, gpu=gpu, seed=seed, sm_count=sm_count)
     assert_same_bits(result, call.on(reference, gpu=gpu))
