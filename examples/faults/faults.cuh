@@ -37,11 +37,6 @@ INLINE void store_box(const TensorMap& map, int x, int y, const void* source) {
   tma_store_commit();
 }
 
-// Waits for every thread of the cluster, and publishes all their writes.
-INLINE void cluster_sync() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
-
 // Returns the address that a variable of this CTA has in CTA `rank`.
 INLINE uint32_t address_in(int rank, const void* variable) {
   uint32_t remote;
