@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tiletwin.hw.program.geometry import Dims, Geometry, as_dim3, check_geometry
+from tiletwin.hw.program.geometry import Dims, Geometry, as_dim3
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.hw.program.source import PathName, Source, read_source
 from tiletwin.reference.base.arguments import as_integer
@@ -15,18 +15,15 @@ from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.reference.base.progress import Progress, Tally
 from tiletwin.reference.layouts.shared_memory import Buffer
+from tiletwin.simulator.calls.preparation import prepare
 from tiletwin.simulator.calls.run import Run
 from tiletwin.simulator.checks.argument_types import check_argument_types
 from tiletwin.simulator.core.findings import parse_waivers
-from tiletwin.simulator.core.kernel import Kernel
-from tiletwin.simulator.core.shared_layout import SharedLayout
 from tiletwin.simulator.loader.arguments import Arguments, as_numpy
 from tiletwin.simulator.loader.breakpoints import with_breakpoint
-from tiletwin.simulator.loader.linker import load_kernel
 from tiletwin.simulator.machine.address_space import LaunchMemory
 from tiletwin.simulator.machine.blocks import Uninitialized
 from tiletwin.simulator.machine.scheduler import MAX_CHECKED_CTAS, Machine
-from tiletwin.simulator.machine.trace import Executed
 from tiletwin.simulator.replay.rounds import run_in_rounds, run_plainly
 
 MAX_STEPS = 1_000_000
@@ -55,7 +52,6 @@ def launch(
     waive: Iterable[str] = (),
     checks: bool = True,
     replay: bool = True,
-    trace: list[Executed] | None = None,
     memory: LaunchMemory | None = None,
 ) -> Run:
     """Run anyone's CUDA C++ or PTX with no GPU, and return what is wrong with it.
@@ -74,7 +70,6 @@ def launch(
     waive: findings to leave out, as "race:kernel.cu:12", "race:12" or "race". See `Run.waived`.
     checks: with False, compute only the values, and report only what ends the run.
     replay: with False, run every cluster on its own. That gives the same, slowly.
-    trace: a list that gains every step of every warp. Choose a cluster with `ctas`.
     memory: for `Device.launch` to give. Without it, the launch has a fresh device to itself.
 
     >>> import numpy as np
@@ -93,24 +88,16 @@ def launch(
     waivers = parse_waivers(waive)
     if max_steps is not None and as_integer(max_steps, "max_steps") < 1:
         raise InvalidValueError(f"max_steps is {max_steps}, but must be 1 or more, or None.")
-    if not isinstance(entry, str):
-        raise InvalidTypeError(f"entry is {entry!r}, but must be the kernel's name.")
-    check_geometry(gpu, grid=grid, block=block, cluster=cluster, shared_bytes=shared_bytes)
-    loaded = load_kernel(source, entry, gpu)
-    if cluster is None:
-        cluster = loaded.entry.function.directives.get("reqnctapercluster")
-    geometry = check_geometry(
-        gpu, grid=grid, block=block, cluster=cluster, shared_bytes=shared_bytes
+    loaded, geometry, layout = prepare(
+        source, entry, gpu, grid, block, cluster, shared_bytes, buffers
     )
-    _check_directives(loaded, geometry)
     if isinstance(uninitialized, np.ndarray | Uninitialized):
         uninitialized = [uninitialized]
     blanks = [x if isinstance(x, Uninitialized) else Uninitialized(x) for x in uninitialized]
     runnable = loaded if stop_at is None else with_breakpoint(loaded, stop_at, source.name)
-    layout = _shared_layout(loaded, gpu, geometry.shared_bytes, tuple(buffers))
     arguments = Arguments(loaded, args, blanks, LaunchMemory() if memory is None else memory)
     firsts = _clusters_to_run(geometry, ctas)
-    may_replay = replay and loaded.is_solitary and stop_at is None and trace is None
+    may_replay = replay and loaded.is_solitary and stop_at is None
     _check_cta_count(len(firsts), geometry, MAX_CTAS if may_replay else MAX_CHECKED_CTAS)
     if callable(progress):
         progress = _rising(progress)
@@ -128,7 +115,6 @@ def launch(
             max_steps=max_steps,
             tally=Tally(len(firsts), progress),
             is_checked=checks,
-            trace=trace,
             waivers=waivers,
         )
         check_argument_types(loaded, args, machine.findings)
@@ -149,46 +135,6 @@ def _rising(progress: Progress) -> Progress:
         progress(highest)
 
     return report
-
-
-def _check_directives(kernel: Kernel, geometry: Geometry) -> None:
-    """Refuse a launch that the kernel's own bounds rule out."""
-    directives, block = kernel.entry.function.directives, geometry.block
-    if "maxntid" in directives and math.prod(block) > math.prod(directives["maxntid"]):
-        raise InvalidValueError(
-            f"block is {block}, but the kernel's __launch_bounds__ allow at most "
-            f"{math.prod(directives['maxntid'])} threads."
-        )
-    for directive, what, given in [
-        ("reqntid", "block", block),
-        ("reqnctapercluster", "cluster", geometry.cluster),
-    ]:
-        if directive in directives and as_dim3(directives[directive], what) != given:
-            raise InvalidValueError(
-                f"{what} is {given}, but the kernel needs {as_dim3(directives[directive], what)}."
-            )
-
-
-def _shared_layout(
-    kernel: Kernel, gpu: Gpu, dynamic_bytes: int, buffers: tuple[Buffer, ...]
-) -> SharedLayout:
-    if not all(isinstance(buffer, Buffer) for buffer in buffers):
-        raise InvalidTypeError("buffers must hold Buffer objects, as a shared-memory plan does.")
-    layout = SharedLayout(
-        kernel.shared_variables,
-        kernel.dynamic_shared_name,
-        kernel.dynamic_shared_start,
-        dynamic_bytes,
-        buffers,
-        kernel.uses_reserved_shared,
-    )
-    total = layout.end - layout.start
-    if total > gpu.shared_bytes_per_cta:
-        raise InvalidValueError(
-            f"the kernel needs {total} bytes of shared memory, {dynamic_bytes} of them dynamic, "
-            f"and a CTA on {gpu.name} may have {gpu.shared_bytes_per_cta}. Use smaller tiles."
-        )
-    return layout
 
 
 def _clusters_to_run(geometry: Geometry, ctas: Iterable[Dims] | None) -> Array:

@@ -78,6 +78,9 @@ class Check:
     ) -> None:
         """Cells of a CTA's tensor memory are about to be read, written or freed."""
 
+    def join_round(self, warp: "WarpView", round: object, is_of_cluster: bool) -> None:
+        """A warp comes to a barrier. All who meet it there come with the same `round`."""
+
     def all_met(self, cta: "CtaView") -> None:
         """Every thread that a CTA began with has come to one barrier."""
 

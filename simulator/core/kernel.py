@@ -11,7 +11,7 @@ from tiletwin.simulator.core.doubts import Doubt
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.waits import Waits
-from tiletwin.simulator.ptx.syntax import Function, Instruction
+from tiletwin.simulator.ptx.syntax import Function, Instruction, Operand
 
 if TYPE_CHECKING:
     from tiletwin.simulator.core.stretches import Stretch
@@ -29,6 +29,7 @@ class Step:
     results: tuple[int, ...] = ()
     carried: tuple[int, ...] = ()  # those whose undefined bits it moves by itself
     async_sources: tuple[int, ...] = ()  # those that it reads later, in the background
+    slots: dict[Operand, int] = field(default_factory=dict)  # of every operand, constants too
     guard: int | None = None
     guard_is_negated: bool = False
     members: Callable[[Any, Lanes], int] | None = None  # the lanes that must run it together

@@ -141,6 +141,7 @@ def named_barrier(d: Decoder) -> Action:
         if mode == "red":
             current.voters += lanes.count
             current.ayes += (lanes_where(ballot(warp)).bits & lanes.bits).bit_count()
+        warp.machine.checks.join_round(warp, current, False)
         current.arrive(warp, lanes, warp.clocks.release(lanes))
         if mode == "arrive":
             return
@@ -193,6 +194,7 @@ def cluster_barrier(d: Decoder) -> Action:
                 raise Trap("barrier", f"{warp} arrives at the cluster barrier twice with no wait.")
             barrier.last_joined[warp, lane] = barrier.current
         clock = warp.clocks.release(lanes).sent(scope, leaves_cta=True)
+        warp.machine.checks.join_round(warp, barrier.current, True)
         barrier.current.arrive(warp, lanes, clock)
 
     def wait(warp: Warp, lanes: Lanes) -> Waits:

@@ -131,6 +131,7 @@ class Decoder:
         self.is_batched = name in BATCHED
         self.is_solitary = True  # see `Kernel.is_solitary`
         self.defers = False  # see `Step.defers`
+        self.slots: dict[Operand, int] = {}
         self.sources: list[int] = []
         self.results: list[int] = []
         self.carried: list[int] = []  # see `Step.carried`
@@ -194,7 +195,7 @@ class Decoder:
         """The slot of a register, a constant, a special register or a variable's address."""
         if isinstance(operand, Register):
             self._check_width(operand, type, or_wider)
-        slot = self.linker.slot(self, operand, type)
+        slot = self.slots[operand] = self.linker.slot(self, operand, type)
         if isinstance(operand, Register):
             self.sources.append(slot)
         return slot
@@ -205,7 +206,8 @@ class Decoder:
             raise self.error("must put its result in a register.")
         if isinstance(operand, Register):
             self._check_width(operand, type, or_wider)
-        self.results.append(self.linker.slot(self, operand, type))
+        self.slots[operand] = self.linker.slot(self, operand, type)
+        self.results.append(self.slots[operand])
         return self.results[-1]
 
     def source_list(self, operands: Iterable[Operand], type: str) -> list[int]:

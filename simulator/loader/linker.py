@@ -287,7 +287,7 @@ class Linker:
             d.arithmetic_on = None
         step = Step(run, instruction, where, (*d.sources, *d.results), tuple(d.results))
         step.members, step.targets, step.operands = d.members, tuple(d.targets), d.arithmetic_on
-        step.is_batched, step.defers = d.is_batched, d.defers
+        step.is_batched, step.defers, step.slots = d.is_batched, d.defers, d.slots
         step.carried, step.async_sources = tuple(d.carried), tuple(d.async_sources)
         self._is_solitary &= d.is_solitary
         if (guard := instruction.guard) is not None:

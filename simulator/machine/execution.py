@@ -4,11 +4,9 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.checks.in_flight import touch_in_flight
 from tiletwin.simulator.checks.undefined import follow_doubts
 from tiletwin.simulator.core.findings import Trap
-from tiletwin.simulator.core.kernel import Step
 from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
 from tiletwin.simulator.core.paths import Path
 from tiletwin.simulator.machine.detours import is_unheard, take_detour
-from tiletwin.simulator.machine.trace import Executed
 from tiletwin.simulator.machine.warp import Warp
 
 
@@ -37,7 +35,7 @@ def _run_block(warp: Warp, path: Path) -> int:
         return 1
     steps, registers, start = warp.machine.kernel.steps, warp.registers, path.pc
     on_path, in_flight, deferred = path.lanes, warp.in_flight, warp.deferred
-    doubts, trace = warp.doubts, warp.machine.trace
+    doubts = warp.doubts
     has_rows = warp.machine.batch is not None and warp.machine.batch.rows > 1
     is_whole = on_path.bits == warp.live
     end = steps[start].block_end
@@ -47,7 +45,6 @@ def _run_block(warp: Warp, path: Path) -> int:
         if (
             (stretch := step.stretch) is not None
             and (not doubts or doubts.keys().isdisjoint(stretch.registers))
-            and trace is None
             and (not in_flight or in_flight.keys().isdisjoint(stretch.registers))
             and (not deferred or stretch.registers.isdisjoint(deferred))
         ):
@@ -66,8 +63,6 @@ def _run_block(warp: Warp, path: Path) -> int:
             if not lanes.bits:
                 if step.guard in doubts:
                     follow_doubts(warp, step, lanes)
-                if trace is not None:
-                    _record(trace, warp, step, lanes)
                 path.pc = pc + 1
                 continue
         if not is_whole and step.members and step.members(warp, lanes) & warp.live & ~on_path.bits:
@@ -83,8 +78,6 @@ def _run_block(warp: Warp, path: Path) -> int:
                 warp.uniform(slot)
         if doubts and (step.guard in doubts or not doubts.keys().isdisjoint(step.registers)):
             follow_doubts(warp, step, lanes)
-        if trace is not None:
-            _record(trace, warp, step, lanes)
         waits = step.run(warp, lanes)
         if waits is not None:
             path.suspended = waits
@@ -99,12 +92,6 @@ def _parts_batch(warp: Warp, guard: Array, lanes: Lanes) -> bool:
     batch = warp.machine.batch
     assert batch is not None
     return bool(batch.followers and ((guard != guard[0]) & lanes.mask)[batch.staying].any())
-
-
-def _record(trace: list[Executed], warp: Warp, step: Step, lanes: Lanes) -> None:
-    operands = () if step.operands is not None else tuple(warp.registers[x] for x in step.sources)
-    trace.append(Executed(warp.id, step, lanes, operands, []))
-    warp.machine.transfers = trace[-1].transfers
 
 
 def _resume(warp: Warp, path: Path) -> bool:

@@ -13,7 +13,6 @@ from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.footprints import Footprint
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.memory import Memory, as_pieces, piece_type
-from tiletwin.simulator.machine.trace import Transfer
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.warp import WarpAccess
@@ -149,9 +148,6 @@ class Allocation(Memory):
         self.check_bounds(own, size, access)
         if writes:
             self.check_writeable(own, size, access)
-        if machine.transfers is not None:
-            addresses = own + self.address
-            machine.transfers.append(Transfer(access.site, "global", addresses, size, writes))
         if machine.batch is not None and not access.site.reduces:
             offsets = machine.batch.admit(self, offsets, size, writes=writes)
             if not writes:

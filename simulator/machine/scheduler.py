@@ -32,7 +32,6 @@ from tiletwin.simulator.machine.address_space import LaunchMemory
 from tiletwin.simulator.machine.batch import Batch
 from tiletwin.simulator.machine.cta import Cluster, Cta
 from tiletwin.simulator.machine.execution import run_warp
-from tiletwin.simulator.machine.trace import Executed, Transfer
 from tiletwin.simulator.machine.warp import Warp
 
 MAX_CHECKED_CTAS = 2**CTA_BITS  # followers do not count
@@ -53,7 +52,6 @@ class AsyncOperation:
     effect: Callable[[], None] | None  # None once it has completed
     after: "AsyncOperation | None"
     issued_at: int
-    transfers: list[Transfer] | None  # of the step that issued it, in a trace
 
 
 class Machine(MachineView):
@@ -73,7 +71,6 @@ class Machine(MachineView):
         max_steps: int | None,
         tally: Tally,
         is_checked: bool,
-        trace: list[Executed] | None,
         waivers: Sequence[Waiver] = (),
     ) -> None:
         super().__init__()
@@ -89,8 +86,6 @@ class Machine(MachineView):
         self.is_checked = is_checked
         self.findings = Findings(waivers)
         self.findings.is_muted = not is_checked
-        self.trace = trace
-        self.transfers: list[Transfer] | None = None  # those of the step in hand, in a trace
         self.batch: Batch | None = None  # the running cluster's, under replay
         self.history = History()
         self.timeline = Timeline()
@@ -149,9 +144,7 @@ class Machine(MachineView):
         after: AsyncOperation | None = None,
     ) -> AsyncOperation:
         """Start asynchronous work. It completes at any later time, but not before `after`."""
-        operation = AsyncOperation(
-            warp, site, subject, effect, after, self.timeline.now(), self.transfers
-        )
+        operation = AsyncOperation(warp, site, subject, effect, after, self.timeline.now())
         self.pending[operation] = None
         self.changes += 1
         if len(self.pending) > MAX_PENDING:
@@ -160,14 +153,13 @@ class Machine(MachineView):
 
     def complete(self, operation: AsyncOperation | None) -> None:
         """Complete an operation now, if it is still pending, and first those that it follows."""
-        chain, transfers = [], self.transfers
+        chain = []
         while operation is not None and operation.effect is not None:
             chain.append(operation)
             operation = operation.after
         for due in reversed(chain):
             effect, due.effect, due.after = due.effect, None, None
             self.pending.pop(due, None)
-            self.transfers = due.transfers
             try:
                 if effect is not None and not self.failed:
                     effect()
@@ -177,7 +169,6 @@ class Machine(MachineView):
             if effect is not None and due.subject is not None:
                 site = due.site
                 self.timeline.span(site.name, due.warp, site.where, due.subject, due.issued_at)
-        self.transfers = transfers
 
     def fail(self, trap: Trap, where: SourceLine) -> None:
         """End the run with an error, as a GPU ends a kernel that traps."""

@@ -15,7 +15,6 @@ from tiletwin.simulator.core.tiles import Tile
 from tiletwin.simulator.core.views import SharedView
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.memory import GARBAGE, Memory, as_pieces, piece_type
-from tiletwin.simulator.machine.trace import Transfer
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.cta import Cta
@@ -112,8 +111,6 @@ class SharedMemory(Memory, SharedView):
     def admit(self, offsets: Array, size: int, access: "WarpAccess", *, writes: bool) -> Array:
         offsets = access.warp.agree(offsets)
         self.check_bounds(offsets, size, access)
-        if (transfers := access.warp.machine.transfers) is not None:
-            transfers.append(Transfer(access.site, "shared", offsets, size, writes))
         return offsets
 
     def undefined(self, offsets: Array, size: int) -> Array | None:

@@ -119,16 +119,3 @@ def test_with_no_checks_a_launch_gives_its_values_and_says_that_it_checked_nothi
     assert (x.reshape(8, 64)[:, :32] == 2).all()
     stray = run(kernel, x[:-1], grid=8, block=64, checks=False)
     assert kinds(stray) == {("error", "out-of-bounds")}
-
-
-def test_a_trace_has_every_step_with_its_addresses():
-    kernel = "k(int* x) { __shared__ int s[64]; s[tid] = x[tid]; __syncthreads(); x[tid] = s[0]; }"
-    finished = run(kernel, np.ones(64, np.int32), grid=9, block=64, ctas=[4], trace=(trace := []))
-    assert len(trace) == finished.steps - 1  # the first warp at the barrier takes a step to wake
-    moved = [
-        (x.space, x.writes, np.ptp(x.addresses))
-        for step in trace
-        for x in step.transfers
-        if step.warp.warp == 1 and "param" not in step.step.instruction.name
-    ]
-    assert moved == [("global", 0, 124), ("shared", 1, 124), ("shared", 0, 0), ("global", 1, 124)]
