@@ -12,6 +12,7 @@ from tiletwin.hw.runtime.out import assign, can_write_directly, in_stream_order
 from tiletwin.hw.runtime.programs import run
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.arrays import AnyArray, dtype_of, like, takes_arrays
+from tiletwin.reference.base.autograd import follows_autograd
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 from tiletwin.reference.grouping import Ends, read_ends
@@ -20,6 +21,7 @@ from tiletwin.reference.problem import Operand
 from tiletwin.reference.scaling.quantized import Quantized
 
 
+@follows_autograd("hw")
 @takes_arrays
 def matmul(
     a: Operand,
@@ -58,6 +60,7 @@ def matmul(
     return _product(describe, options, a, b, None, epilogue, out, stream)
 
 
+@follows_autograd("hw")
 @takes_arrays
 def swiglu(
     x: Operand,
@@ -97,6 +100,7 @@ def swiglu(
     return _product(describe, options, x, w, None, epilogue, out, stream)
 
 
+@follows_autograd("hw")
 @takes_arrays
 def grouped_matmul(
     a: Operand,
@@ -137,6 +141,7 @@ def grouped_matmul(
     return _product(describe, options, a, b, ends, epilogue, out, stream)
 
 
+@follows_autograd("hw")
 @takes_arrays
 def grouped_swiglu(
     x: Operand,

@@ -9,6 +9,7 @@ from tiletwin.hw.program.launches import Lower
 from tiletwin.hw.runtime.gpu_arrays import ordinal_of
 from tiletwin.hw.runtime.programs import run
 from tiletwin.reference.base.arrays import AnyArray, takes_arrays
+from tiletwin.reference.base.autograd import follows_autograd
 from tiletwin.reference.scaling.checks import read_tensor_scale
 from tiletwin.reference.scaling.quantized import Quantized
 from tiletwin.reference.scaling.request import QuantizeRequest
@@ -17,6 +18,7 @@ from tiletwin.reference.scaling.request import QuantizeRequest
 Runner = Callable[[QuantizeRequest, dict[str, AnyArray | float], Lower], dict[str, AnyArray]]
 
 
+@follows_autograd("hw")
 @takes_arrays
 def quantize(
     x: AnyArray,

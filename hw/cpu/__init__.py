@@ -7,12 +7,14 @@ from tiletwin.hw.cpu.engine import Engine
 from tiletwin.hw.cpu.targets import host_targets
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.arrays import AnyArray, takes_arrays
+from tiletwin.reference.base.autograd import follows_autograd
 from tiletwin.reference.cpu.config import ElementwiseEpilogueFnType
 from tiletwin.reference.cpu.packing import PackedB
 
 __all__ = ["matmul", "pack_b"]
 
 
+@follows_autograd("hw.cpu")
 @takes_arrays
 def matmul(
     a: AnyArray,

@@ -8,6 +8,7 @@ import numpy as np
 
 from tiletwin.reference.base.arguments import as_flag
 from tiletwin.reference.base.arrays import AnyArray, adopt, dtype_of, to_numpy
+from tiletwin.reference.base.autograd import is_traced
 from tiletwin.reference.base.element_types import OUTPUT_TYPES, Array
 from tiletwin.reference.base.errors import InvalidValueError
 
@@ -31,6 +32,8 @@ class Epilogue:
     residual: AnyArray | None = None
 
     def __post_init__(self) -> None:
+        if is_traced():  # the custom op builds it again, and so checks it
+            return
         as_flag(self.relu, "relu")
         for name, array in self.arrays.items():
             object.__setattr__(self, name, adopt(array, name))

@@ -8,6 +8,7 @@ from tiletwin.reference.arithmetic.definition import Factors, accumulate
 from tiletwin.reference.arithmetic.sums import FEW_OUTPUTS, sum_products
 from tiletwin.reference.arithmetic.table import Arithmetic, arithmetic_of
 from tiletwin.reference.base.arrays import AnyArray, dtype_of, like, takes_arrays, to_numpy
+from tiletwin.reference.base.autograd import follows_autograd
 from tiletwin.reference.base.element_types import (
     E2M1,
     E4M3,
@@ -31,6 +32,7 @@ _BLOCKS: dict[str, dict[DType, tuple[int, ...]]] = {
 }
 
 
+@follows_autograd("reference")
 @takes_arrays
 def mma(
     a: AnyArray,

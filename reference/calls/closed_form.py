@@ -13,6 +13,7 @@ import numpy as np
 from tiletwin.reference.arithmetic.activations import gate_by
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.arrays import AnyArray, like, takes_arrays, to_numpy
+from tiletwin.reference.base.autograd import follows_autograd
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import spans
@@ -28,6 +29,7 @@ from tiletwin.reference.scaling.recipes import round_result
 _FINISHED_AT_ONCE = 1 << 16  # sums
 
 
+@follows_autograd("reference")
 @takes_arrays
 def matmul(
     a: Operand,
@@ -68,6 +70,7 @@ def matmul(
     return _compute(product, a, b, None, epilogue or Epilogue(), progress)
 
 
+@follows_autograd("reference")
 @takes_arrays
 def swiglu(
     x: Operand,
@@ -108,6 +111,7 @@ def swiglu(
     return _compute(product, x, w, None, Epilogue(bias=bias), progress)
 
 
+@follows_autograd("reference")
 @takes_arrays
 def grouped_matmul(
     a: Operand,
@@ -148,6 +152,7 @@ def grouped_matmul(
     return _compute(product, a, b, ends, epilogue or Epilogue(), progress)
 
 
+@follows_autograd("reference")
 @takes_arrays
 def grouped_swiglu(
     x: Operand,

@@ -148,6 +148,7 @@ FORMATS = {
         BlockFormat("int4_1x128", UINT4, BFLOAT16, 128, INT4_RECIPES),
     ]
 }
+FOUR_BIT_FORMATS = tuple(name for name, format in FORMATS.items() if format.per_byte == 2)
 
 
 def find_format(format: str | BlockFormat) -> BlockFormat:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiletwin.reference.base.arrays import AnyArray, like, takes_arrays, to_numpy
+from tiletwin.reference.base.autograd import follows_autograd
 from tiletwin.reference.base.element_types import FLOAT32, Array, bits
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.scaling.checks import read_tensor_scale
@@ -42,6 +43,7 @@ class Steps(NamedTuple):
     elements: Array
 
 
+@follows_autograd("reference")
 @takes_arrays
 def quantize(
     x: AnyArray,

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from tiletwin.reference.base.arrays import AnyArray, adopt, dtype_of, like, to_numpy
+from tiletwin.reference.base.autograd import follows_autograd, is_traced
 from tiletwin.reference.base.display import html_table
 from tiletwin.reference.base.element_types import (
     BFLOAT16,
@@ -31,7 +32,7 @@ from tiletwin.reference.scaling.checks import (
     per_matrix,
 )
 from tiletwin.reference.scaling.formats import FORMATS as FORMATS
-from tiletwin.reference.scaling.formats import INT4_MIDPOINT, UINT8, find_format
+from tiletwin.reference.scaling.formats import FOUR_BIT_FORMATS, INT4_MIDPOINT, UINT8, find_format
 from tiletwin.reference.scaling.formats import BlockFormat as BlockFormat
 
 
@@ -63,6 +64,12 @@ class Quantized:
     tensor_scale_divides: bool = False
 
     def __post_init__(self) -> None:
+        if is_traced():  # the custom op builds it again, and so checks it
+            name, (*rows, width) = self.format.lower(), self.data.shape
+            whole = (*rows, 2 * width if name in FOUR_BIT_FORMATS else width)
+            object.__setattr__(self, "format", name)
+            object.__setattr__(self, "shape", tuple(self.shape or whole))
+            return
         for name in ("data", "scales", "tensor_scale", "zero_points"):
             object.__setattr__(self, name, adopt(getattr(self, name), name))
         format = find_format(self.format)
@@ -198,6 +205,7 @@ class Quantized:
             )
         return np.float32(scales.item())
 
+    @follows_autograd("reference")
     def dequantize(self) -> AnyArray:
         """Return the values in float32, as the kind of array that `data` is.
 

@@ -9,6 +9,7 @@ from tiletwin.hw.lowering.operands import name_arrays
 from tiletwin.hw.program.launches import Program, Scalar, View
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.arrays import AnyArray, takes_arrays
+from tiletwin.reference.base.autograd import follows_autograd
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.reference.base.progress import Progress
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
@@ -19,6 +20,7 @@ from tiletwin.simulator.calls.binding import run
 from tiletwin.simulator.calls.run import Run
 
 
+@follows_autograd("simulator")
 @takes_arrays
 def matmul(
     a: Operand,
@@ -56,6 +58,7 @@ def matmul(
     return _product(product, a, b, None, epilogue, seed, progress, runs)
 
 
+@follows_autograd("simulator")
 @takes_arrays
 def swiglu(
     x: Operand,
@@ -93,6 +96,7 @@ def swiglu(
     return _product(product, x, w, None, Epilogue(bias=bias), seed, progress, runs)
 
 
+@follows_autograd("simulator")
 @takes_arrays
 def grouped_matmul(
     a: Operand,
@@ -128,6 +132,7 @@ def grouped_matmul(
     return _product(product, a, b, ends, epilogue, seed, progress, runs)
 
 
+@follows_autograd("simulator")
 @takes_arrays
 def grouped_swiglu(
     x: Operand,

@@ -2,11 +2,13 @@
 
 from tiletwin.hw.calls.gpu_quantize import quantize_with
 from tiletwin.reference.base.arrays import AnyArray, takes_arrays
+from tiletwin.reference.base.autograd import follows_autograd
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.reference.scaling.quantized import Quantized
 from tiletwin.simulator.calls.binding import run
 
 
+@follows_autograd("simulator")
 @takes_arrays
 def quantize(
     x: AnyArray,

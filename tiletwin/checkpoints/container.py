@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from tiletwin.reference.base.arrays import check_size
 from tiletwin.reference.base.element_types import BFLOAT16, E4M3, E5M2, E8M0, Array, DType
 from tiletwin.reference.base.errors import TiletwinError
 
@@ -114,6 +115,7 @@ def read_header(path: Path) -> tuple[list[Entry], dict[str, str]]:
 def _entry(name: str, fields: dict[str, Any], path: Path, start: int) -> Entry:
     """Describe a tensor. One of a type that numpy lacks is described as its bytes."""
     code, shape, (first, end) = fields["dtype"], tuple(fields["shape"]), fields["data_offsets"]
+    check_size(shape, repr(name))
     if code == "F4" and shape and shape[-1] % 2 == 0:
         shape = (*shape[:-1], shape[-1] // 2)
     elif code not in DTYPES:

@@ -144,7 +144,7 @@ class Target:
             arrays.append(np.array(q.tensor_scale_value()))
         if self.dialect.shape:
             arrays.append(np.array(q.shape, np.int64))
-        if self.has_zero_points:
+        if q.zero_points is not None:
             arrays.append(pack_zero_points(q.zero_points))
         return arrays
 

@@ -194,7 +194,7 @@ class QuantizedEntry:
                 "its zero points look like gptq_v2's, which differ from GPTQ's by one, and no "
                 "config says which they are. Pass the model's folder."
             )
-        return (zero_points + 1) & 15
+        return np.asarray((zero_points + 1) & 15)
 
     @property
     def stores_zero_points_less_one(self) -> bool:
@@ -205,7 +205,7 @@ class QuantizedEntry:
         """Return each column's group, unless the groups simply follow one another."""
         if self.group_index is None:
             return None
-        index = self.group_index.read()
+        index: Array = self.group_index.read()
         if index.shape == (k,) and index.dtype.kind == "i":
             # compressed-tensors leaves -1 throughout where it did not shuffle.
             if (index == np.arange(k) // size).all() or (index == -1).all():
