@@ -110,6 +110,16 @@ class _Matmuls(TorchDispatchMode):  # type: ignore[misc]
         self, addend: Tensor | None, a: Tensor, b: Tensor, rest: list[Any], kwargs: dict[str, Any]
     ) -> Tensor:
         """Return beta · addend + alpha · a · b, rounded once."""
+        if (
+            a.dtype == torch.float32
+            and a.shape[-1] == 1
+            and addend is None
+            and b.ndim > 1
+            and not rest
+        ):
+            # Rotary embeddings multiply positions so, and TF32 would spoil their angles. With
+            # nothing to sum, float32 gives the same bits everywhere.
+            return (a * b).contiguous()
         alpha, beta = kwargs.get("alpha", 1), kwargs.get("beta", 1)
         steps: dict[str, Any] = {} if alpha == 1 else {"scale": alpha}
         # b always goes in as [N, K], so that its strides cannot choose another kernel.

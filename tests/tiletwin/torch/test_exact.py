@@ -50,6 +50,13 @@ def test_the_gpu_is_the_one_named_and_only_inside_the_block(torch):
     assert torch.equal(a @ b, before) and tally.taken == {"mm": 1}
 
 
+def test_a_rotary_embeddings_angles_keep_float32s_precision(torch, side):
+    frequencies, positions = torch.rand(1, 8, 1), torch.arange(30_000.0, 30_004).view(1, 1, 4)
+    with tiletwin.torch.exact():
+        angles = frequencies @ positions
+    assert torch.equal(angles, frequencies * positions)
+
+
 def test_autocast_and_backward_are_taken_over_too(torch, side):
     layer, x = torch.nn.Linear(256, 8), torch.randn(300, 256)
     with tiletwin.torch.exact():
