@@ -52,17 +52,15 @@ def call_as_op(
 
 def _has_op(side: str, name: str, named: dict[str, Any]) -> bool:
     """Whether the result is a tensor that an op can make. Other calls raise their own errors."""
-    first, *others = _POSITIONS[name]
-    lead = _first_array(named.get(first))
-    if not isinstance(lead, Tensor) or any(
-        key not in named for key in others if key in ("b", "w", "ends", "format")
-    ):
-        return False
-    if ("swiglu" in name) == (named.get("order") is None):
-        return False
-    if not isinstance(named.get("epilogue"), Epilogue | None) or not isinstance(
-        named.get("format", ""), str
-    ):
+    lead = _first_array(named.get(_POSITIONS[name][0]))
+    required = [key for key in _POSITIONS[name] if key not in ("bias", "config", "recipe")]
+    is_well_formed = (
+        all(named.get(key) is not None for key in required)
+        and ("swiglu" in name) == (named.get("order") is not None)
+        and isinstance(named.get("epilogue"), Epilogue | None)
+        and isinstance(named.get("format", ""), str)
+    )
+    if not is_well_formed or not isinstance(lead, Tensor):
         return False
     return side != "hw.cpu" or (lead.dtype in WIDE and isinstance(named["b"], Tensor))
 
@@ -82,11 +80,8 @@ def _call(side: str, name: str, named: dict[str, Any], lead: Tensor) -> Any:
         result = _product(side, name, named, lead)
     if out is None:
         return result
-    if not isinstance(out, Tensor) or (out.shape, out.dtype, out.device) != (
-        result.shape,
-        result.dtype,
-        result.device,
-    ):
+    kind = result.shape, result.dtype, result.device
+    if not isinstance(out, Tensor) or (out.shape, out.dtype, out.device) != kind:
         raise InvalidValueError(
             f"out must be a {result.dtype} tensor of shape {tuple(result.shape)} on "
             f"{result.device}, as the result is."
@@ -99,11 +94,10 @@ def _product(side: str, name: str, named: dict[str, Any], lead: Tensor) -> Tenso
     ends = named.pop("ends") if name.startswith("grouped") else None
     if ends is not None and not isinstance(ends, Tensor):
         ends = torch.tensor(ends if torch.compiler.is_compiling() else read_ends(ends, a))
-    epilogue = (
-        Epilogue(bias=named.pop("bias", None))
-        if "swiglu" in name
-        else named.pop("epilogue", None) or Epilogue()
-    )
+    if "swiglu" in name:
+        epilogue = Epilogue(bias=named.pop("bias", None))
+    else:
+        epilogue = named.pop("epilogue", None) or Epilogue()
     steps = {key: _on_torch(x, key, lead) for key, x in epilogue.arrays.items()}
     number = None if "scale" in steps or epilogue.scale is None else float(epilogue.scale)
     return ops.product(
@@ -129,11 +123,11 @@ def _quantize(
     tensor_scale: Any = None,
     **options: Any,
 ) -> Quantized:
-    is_number = isinstance(tensor_scale, Real)
-    array = (
-        None if is_number or tensor_scale is None else _on_torch(tensor_scale, "tensor_scale", x)
-    )
-    number = float(tensor_scale) if is_number else None
+    array = number = None
+    if isinstance(tensor_scale, Real):
+        number = float(tensor_scale)
+    elif tensor_scale is not None:
+        array = _on_torch(tensor_scale, "tensor_scale", x)
     data, scales, *rest = ops.quantize(
         side, x, format, recipe, array, number, write_options(options)
     )
@@ -158,12 +152,9 @@ def _first_array(x: Any) -> Any:
 def _on_torch(x: Any, what: str, lead: Tensor) -> Any:
     """Bring another library's arrays, such as a checkpoint's, to where the first operand is."""
     if isinstance(x, Quantized):
-        foreign = {key: part for key, part in x.arrays.items() if not isinstance(part, Tensor)}
-        return (
-            replace(x, **{key: _on_torch(part, what, lead) for key, part in foreign.items()})
-            if foreign
-            else x
-        )
+        if all(isinstance(part, Tensor) for part in x.arrays.values()):
+            return x
+        return replace(x, **{key: _on_torch(part, what, lead) for key, part in x.arrays.items()})
     return x if isinstance(x, Tensor) else like(to_numpy(x, what), lead)
 
 
