@@ -18,6 +18,7 @@ from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES
 from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.core.events import Check
+from tiletwin.simulator.core.extents import REMEMBERED_PATTERNS, extent_of
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.lanes import Lanes, lanes_of, numbered
 from tiletwin.simulator.core.views import MachineView, MemoryView
@@ -83,13 +84,11 @@ def _count(
 ) -> None:
     assert access.lanes is not None
     size = min(size, CHUNK_BYTES)
-    # Moving every address by whole lines changes nothing, so most accesses repeat an earlier one.
-    pattern = (offsets - (int(offsets[0]) & -LINE_BYTES)).tobytes()
-    cost = _cost(pattern, size, access.lanes.bits, store, access.site.collective)
+    cost = _cost(offsets.tobytes(), size, access.lanes.bits, store, access.site.collective)
     tally = tallies.get(access.site.where) or tallies.setdefault(access.site.where, _Tally())
     tally.count += cost.count
     tally.ideal += cost.ideal
-    if cost.conflicts > tally.worst:
+    if cost.count - cost.ideal > tally.worst:
         tally.worst = cost.conflicts
         lanes, first, stride = _collision(offsets, size, access.lanes)
         tally.example = (
@@ -104,10 +103,12 @@ def _count(
         tally.fix += "."
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=REMEMBERED_PATTERNS)
 def _cost(pattern: bytes, size: int, lane_bits: int, store: bool, is_matrix: bool) -> Wavefronts:
     offsets, lanes = np.frombuffer(pattern, np.int64), lanes_of(lane_bits)
-    offsets = offsets - (offsets.min() & -LINE_BYTES)
+    # Moving every address by whole lines changes nothing, so most patterns repeat an earlier one.
+    if shift := extent_of(offsets).low & -LINE_BYTES:
+        return _cost((offsets - shift).tobytes(), size, lane_bits, store, is_matrix)
     if is_matrix and lanes.count in (8, 16, 32):
         return ldmatrix_wavefronts(offsets)
     addresses = np.zeros(WARP_THREADS, np.int64)

@@ -5,6 +5,7 @@ import numpy as np
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.shared_memory import Buffer
+from tiletwin.simulator.core.extents import extent_of
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.shared_layout import RANK_SHIFT
@@ -17,6 +18,9 @@ def check_within(
     variable: Buffer, addresses: Array, size: int, name: str, warp: WarpView, lanes: Lanes
 ) -> None:
     """Trap unless every piece lies in the variable that its address comes from."""
+    low, high, _ = extent_of(addresses)
+    if (low - variable.offset) % _WINDOW <= variable.size - size - (high - low):
+        return
     offsets = (addresses - variable.offset) & _WINDOW - 1
     outside = offsets > variable.size - size
     if not np.count_nonzero(outside):

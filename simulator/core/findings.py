@@ -46,6 +46,9 @@ class SourceLine:
     other_callers: "tuple[SourceLine, ...]" = field(default=(), compare=False)
     ptx: "SourceLine | None" = field(default=None, compare=False)  # the line of ready PTX
 
+    def __hash__(self) -> int:
+        return self.line  # the checks look lines up all the time, and few lines share a number
+
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
@@ -240,6 +243,11 @@ class Findings:
 
     def counts(self) -> dict[Hashable, int]:
         return {key: entry.finding.count for key, entry in self._entries.items()}
+
+    def awaits_excuses(self, since: dict[Hashable, int]) -> bool:
+        """Whether anything added since `counts` will be judged by the branches that were taken."""
+        entries = self._entries.items()
+        return any(x.excuses and x.finding.count > since.get(key, 0) for key, x in entries)
 
     def repeat(self, since: dict[Hashable, int], times: int) -> None:
         """Count again, `times` over, all that has been added since `counts` returned `since`."""

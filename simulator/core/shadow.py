@@ -20,6 +20,7 @@ from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.core.accesses import Access, WarpId
 from tiletwin.simulator.core.clocks import CTA, GPU, Scope
+from tiletwin.simulator.core.extents import REMEMBERED_PATTERNS
 
 AGENT_BITS, CTA_BITS, TICK_BITS = 15, 18, 30
 AGENT_MASK, CLUSTER_MASK = 2**AGENT_BITS - 1, 2**CTA_BITS - 1
@@ -39,8 +40,17 @@ class Footprint(NamedTuple):
 
 def footprint_of(offsets: Array, agents: int | Array) -> tuple[int, Footprint]:
     """Kernels repeat a few patterns of addresses, so these are worked out once."""
-    first = offsets.item(0)
     who = agents if isinstance(agents, int) else agents.tobytes()
+    if len(offsets) <= WARP_THREADS:
+        return _placed_footprint(offsets.tobytes(), who)
+    first = offsets.item(0)
+    return first, _footprint((offsets - first).tobytes(), who)
+
+
+@lru_cache(maxsize=REMEMBERED_PATTERNS)
+def _placed_footprint(pattern: bytes, who: int | bytes) -> tuple[int, Footprint]:
+    offsets = np.frombuffer(pattern, np.int64)
+    first = offsets.item(0)
     return first, _footprint((offsets - first).tobytes(), who)
 
 

@@ -13,6 +13,7 @@ A modifier that the handler has not taken is an error, so nothing is ever skippe
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -23,6 +24,7 @@ from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.alu import storage
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import SCOPES, Scope
+from tiletwin.simulator.core.extents import REMEMBERED_PATTERNS
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.kernel import Routine
 from tiletwin.simulator.core.lanes import ALL_LANES, Lanes, lanes_of
@@ -78,8 +80,15 @@ class Pointer:
     mask: int  # addresses in a 32-bit register wrap at 32 bits
 
     def addresses(self, warp: Warp, lanes: Lanes) -> Array:
-        addresses: Array = lanes.pick(warp.registers[self.slot]).astype(np.int64)
-        return (addresses + self.offset) & self.mask if self.offset else addresses
+        register = warp.registers[self.slot]
+        if register.ndim == 1 and self.mask > 0:  # a shared address, which repeats
+            return _shared_addresses(register.tobytes(), self.offset, lanes)
+        addresses: Array = lanes.pick(register).astype(np.int64)
+        if self.offset:
+            addresses += self.offset
+            if self.mask > 0:
+                addresses &= self.mask
+        return addresses
 
     def of_lane(self, warp: Warp, lanes: Lanes) -> Array:
         """The address in the first of `lanes`, as a piece of its own, which may have rows."""
@@ -88,6 +97,13 @@ class Pointer:
     def scalar(self, warp: Warp, lanes: Lanes) -> int:
         """The address in the first of `lanes`."""
         return (warp.scalar(self.slot, lanes) + self.offset) & self.mask
+
+
+@lru_cache(maxsize=REMEMBERED_PATTERNS)
+def _shared_addresses(register: bytes, offset: int, lanes: Lanes) -> Array:
+    addresses = (lanes.pick(np.frombuffer(register, np.uint32)).astype(np.int64) + offset) % 2**32
+    addresses.flags.writeable = False
+    return addresses
 
 
 class Linkage(Protocol):

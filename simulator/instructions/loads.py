@@ -47,6 +47,8 @@ def bytes_of(warp: Warp, slots: Sequence[int], lanes: Lanes, type: str) -> Array
 def set_from_bytes(warp: Warp, slots: Sequence[int], lanes: Lanes, type: str, data: Array) -> None:
     """Deal the bytes [..., lane, size] out to registers, which may be wider than `type`."""
     columns = data.view(storage(type))
+    if len(slots) == 1 and columns.dtype == warp.registers[slots[0]].dtype:  # the commonest load
+        return warp.write_packed(slots[0], columns[..., 0], lanes)
     for index, slot in enumerate(slots):
         value, register_type = np.ascontiguousarray(columns[..., index]), warp.registers[slot].dtype
         if register_type != value.dtype:
@@ -189,7 +191,7 @@ def ld(d: Decoder) -> Action:
         fill = partial(set_from_bytes, warp, results, lanes, type)
         data = to_registers(access, results, lanes, partial(load, space, addresses, size), fill)
         if ordering.scope:
-            memory, pieces, offsets, part = next(split(space, addresses, size, access))
+            memory, pieces, offsets, part = split(space, addresses, size, access)[0]
             if isinstance(memory, Memory):
                 return sleep_if_spinning(memory, leading(offsets), leading(data, 2)[pieces], part)
         return None

@@ -4,11 +4,10 @@ A shared address is `rank << 24 | offset`, as on the hardware. Global, constant 
 addresses are generic addresses as they stand.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
+from tiletwin.simulator.core.extents import extent_of
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import lanes_of
 from tiletwin.simulator.core.shared_layout import RANK_SHIFT
@@ -28,6 +27,7 @@ WINDOWS = {
     "shared": SHARED_REGION << REGION_BITS,
     "local": LOCAL_REGION << REGION_BITS,
 }
+_WHOLE = slice(None)
 
 
 def find_memory(warp: Warp, space: str, address: int) -> tuple[Memory | LocalMemory, int]:
@@ -68,7 +68,7 @@ def find_shared(warp: Warp, address: int) -> tuple[Cta, int]:
 
 def check_alignment(addresses: Array, size: int, access: WarpAccess, space: str = "") -> None:
     """Given the addresses' `space`, a finding names the array and not the bare address."""
-    if np.count_nonzero(addresses & size - 1):
+    if extent_of(addresses).bits & size - 1:
         piece = int((addresses & size - 1 != 0).argmax())
         address = int(addresses[piece])
         memory, start = find_memory(access.warp, space, address) if space else (None, 0)
@@ -83,30 +83,32 @@ def check_alignment(addresses: Array, size: int, access: WarpAccess, space: str 
 
 def split(
     space: str, addresses: Array, size: int, access: WarpAccess
-) -> Iterator[tuple[Memory | LocalMemory, Array | slice, Array, WarpAccess]]:
+) -> list[tuple[Memory | LocalMemory, Array | slice, Array, WarpAccess]]:
     """Cut an access by lanes into (memory, which pieces, their offsets, their access).
 
     The leader's addresses decide. Only in global memory may a follower have offsets of its own.
     """
     warp, own = access.warp, leading(addresses)
-    check_alignment(own, size, access, space)
-    first = own.item(0)
-    is_shared = space == "shared" or first >> REGION_BITS == SHARED_REGION
-
-    def offsets_in(memory: Memory | LocalMemory, offsets: Array) -> Array:
-        return offsets if isinstance(memory, Allocation) else warp.agree(offsets)
-
-    if not np.count_nonzero((own ^ first) >> (RANK_SHIFT if is_shared else REGION_BITS)):
-        memory, start = find_memory(warp, space, first)
-        yield memory, slice(None), offsets_in(memory, addresses - start), access
-        return
+    low, high, bits = extent_of(own)
+    if bits & size - 1:
+        check_alignment(own, size, access, space)
+    is_shared = space == "shared" or low >> REGION_BITS == SHARED_REGION
+    if not (low ^ high) >> (RANK_SHIFT if is_shared else REGION_BITS):
+        memory, start = find_memory(warp, space, own.item(0))
+        return [(memory, _WHOLE, _offsets_in(memory, addresses, start, warp), access)]
     assert access.lanes is not None
-    places = [find_memory(warp, space, address) for address in own.tolist()]
+    places, parts = [find_memory(warp, space, address) for address in own.tolist()], []
     for memory, start in dict.fromkeys(places):
         pieces = np.array([place[0] is memory for place in places])
         lanes = lanes_of(int((1 << access.lanes.index[pieces]).sum()))
-        offsets = offsets_in(memory, addresses[..., pieces] - start)
-        yield memory, pieces, offsets, access.part(lanes, pieces)
+        offsets = _offsets_in(memory, addresses[..., pieces], start, warp)
+        parts.append((memory, pieces, offsets, access.part(lanes, pieces)))
+    return [*parts]
+
+
+def _offsets_in(memory: Memory | LocalMemory, addresses: Array, start: int, warp: Warp) -> Array:
+    offsets = addresses - start if start else addresses
+    return offsets if offsets.ndim == 1 or isinstance(memory, Allocation) else warp.agree(offsets)
 
 
 def local_index(access: WarpAccess, offsets: Array, size: int) -> tuple[Array, Array]:

@@ -87,7 +87,7 @@ class Batch:
         self.reductions: dict[Allocation, list[Reduction]] = {}
         self.unlogged: set[Allocation] = set()  # those whose reads were dropped
         self.logged_bytes = 0
-        self.overflowed = False
+        self.overflowed = self.took_detours = False
         self.emptied_at: int | None = None  # the machine's steps when it found no follower left
         self._watched = watched
         self._before_write = before_write

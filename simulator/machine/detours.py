@@ -40,6 +40,8 @@ def take_detour(warp: Warp, path: Path) -> int:
             mask = places.pop(pc)
             taken += mask.any(axis=1)
             for target, movers in _run_masked(warp, steps[pc], pc, mask):
+                if target != pc + 1 and (jumpers := lanes_where(movers[0])).bits:
+                    warp.id.trail.add(warp.machine.history.now(), pc + 1, target, jumpers)
                 if np.count_nonzero(movers):
                     places[target] = places[target] | movers if target in places else movers
         elif np.count_nonzero(places[pc][0]):
@@ -49,9 +51,10 @@ def take_detour(warp: Warp, path: Path) -> int:
             places = {x: mask & batch.staying[:, None] for x, mask in places.items()}
             places = {x: mask for x, mask in places.items() if np.count_nonzero(mask)}
     batch.extra_steps += taken - taken[0]
-    for pc, mask in places.items():
-        if (lanes := lanes_where(batch.agree(mask))).bits:
-            warp.branch(lanes, pc)
+    batch.took_detours = True
+    ends = [(lanes_where(batch.agree(mask)), pc) for pc, mask in places.items()]
+    (path.lanes, path.pc), *others = [(lanes, pc) for lanes, pc in ends if lanes.bits]
+    warp.paths += [Path(lanes, pc, path.stack) for lanes, pc in others]
     return int(taken[0])
 
 

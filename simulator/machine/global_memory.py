@@ -9,10 +9,11 @@ from numpy.lib.array_utils import byte_bounds
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.extents import Extent, extent_of
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.footprints import Footprint
 from tiletwin.simulator.machine.batch import leading
-from tiletwin.simulator.machine.memory import Memory, as_pieces, piece_type
+from tiletwin.simulator.machine.memory import SHIFTS, Memory, as_pieces, piece_type
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.warp import WarpAccess
@@ -117,6 +118,8 @@ class Allocation(Memory):
         return held
 
     def check_bounds(self, offsets: Array, size: int, access: Access) -> None:
+        if self._within_one(extent_of(offsets), size, self.windows):
+            return
         held = self.holds(offsets, size)
         if np.count_nonzero(held) < len(held):
             piece = int(held.argmin())
@@ -132,11 +135,15 @@ class Allocation(Memory):
 
     def surely_allows(self, offsets: Array, size: int, writes: bool) -> bool:
         """A short cut for pieces that all lie in one array with no gaps."""
-        low, high = int(offsets.min()), int(offsets.max()) + size
-        return not np.bitwise_or.reduce(offsets, axis=None) & size - 1 and any(
-            not window.axes and window.start <= low and high <= window.start + window.run
-            for window in (self._writeable if writes else self.windows)
-        )
+        extent, windows = extent_of(offsets), self._writeable if writes else self.windows
+        return not extent.bits & size - 1 and self._within_one(extent, size, windows)
+
+    @staticmethod
+    def _within_one(extent: Extent, size: int, windows: Sequence[Window]) -> bool:
+        for window in windows:
+            if 0 <= extent.low - window.start <= window.run - size - (extent.high - extent.low):
+                return True
+        return False
 
     @property
     def planes(self) -> list[tuple[Array, int]]:
@@ -184,14 +191,12 @@ class Allocation(Memory):
         super().poke(offsets, data)
         if self.written is not None:
             size = data.shape[-1]
-            _in_pieces(self.written, size)[offsets >> size.bit_length() - 1] = as_pieces(
-                np.ones(size, bool)
-            )
+            _in_pieces(self.written, size)[offsets >> SHIFTS[size]] = as_pieces(np.ones(size, bool))
 
     @staticmethod
     def _flags(written: Array, offsets: Array, size: int) -> Array:
         """Whether each byte [..., piece, size] has been written."""
-        pieces = _in_pieces(written, size).take(offsets >> size.bit_length() - 1)
+        pieces = _in_pieces(written, size).take(offsets >> SHIFTS[size])
         return pieces.view(bool).reshape(*pieces.shape, size)
 
     def _stray(self, offset: int, size: int, what: str) -> Trap:

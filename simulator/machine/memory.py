@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 GARBAGE = 0xFF  # what unwritten bytes hold: a NaN in every float type
 MAX_LOCAL_BYTES = 512 << 10  # a thread's limit on the hardware
+# From a piece's offset to its number. numpy takes an array sooner than it does a Python integer.
+SHIFTS = {1 << shift: np.array(shift) for shift in range(8)}
 
 
 @cache
@@ -106,17 +108,17 @@ class Memory(MemoryView):
 
     def peek(self, offsets: Array, size: int) -> Array:
         """Read with no check."""
-        pieces = self._pieces(size).take(offsets >> size.bit_length() - 1)
-        return pieces.view(np.uint8).reshape(*pieces.shape, size)
+        return self._pieces(size).take(offsets >> SHIFTS[size], 0)
 
     def poke(self, offsets: Array, data: Array) -> None:
         """Write with no check."""
         size = data.shape[-1]
-        self._pieces(size)[offsets >> size.bit_length() - 1] = as_pieces(data)
+        self._pieces(size).view(piece_type(size))[:, 0][offsets >> SHIFTS[size]] = as_pieces(data)
 
     def _pieces(self, size: int) -> Array:
+        """All the bytes, as [piece, size]."""
         if size not in self._views:
-            self._views[size] = self.data[: len(self.data) // size * size].view(piece_type(size))
+            self._views[size] = self.data[: len(self.data) // size * size].reshape(-1, size)
         return self._views[size]
 
 

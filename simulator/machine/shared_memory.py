@@ -10,11 +10,12 @@ from tiletwin.reference.layouts.shared_memory import BARRIER_BYTES
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.core.doubts import Masks
+from tiletwin.simulator.core.extents import extent_of
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.tiles import Tile
 from tiletwin.simulator.core.views import SharedView
 from tiletwin.simulator.machine.batch import leading
-from tiletwin.simulator.machine.memory import GARBAGE, Memory, as_pieces, piece_type
+from tiletwin.simulator.machine.memory import GARBAGE, SHIFTS, Memory, as_pieces, piece_type
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.cta import Cta
@@ -33,6 +34,7 @@ class SharedMemory(Memory, SharedView):
         self.space, self.name, self.masks = "shared", "shared memory", Masks(size)
         self.masks.bits[: self.layout.start] = 0
         self._rows: Array | None = None  # the bytes of each cluster of a batch, once they differ
+        self._lowest = self.layout.lowest
         self.barriers: dict[int, MBarrier] = {}
         self.tiles: dict[int, Tile] = {}  # by start
         self.origins: Array | None = None  # the global address that cp.async copied to each chunk
@@ -97,8 +99,9 @@ class SharedMemory(Memory, SharedView):
         return f" in {self.cta}" if len(self.cta.cluster.ctas) > 1 else ""
 
     def check_bounds(self, offsets: Array, size: int, access: Access) -> None:
-        lowest, first, end = self.layout.lowest, self.layout.start, self.layout.end
-        if offsets.item(offsets.argmin()) < lowest or offsets.item(offsets.argmax()) > end - size:
+        (low, high, _), lowest, end = extent_of(offsets), self._lowest, self.layout.end
+        if low < lowest or high > end - size:
+            first = self.layout.start
             piece = int(((offsets < lowest) | (offsets > end - size)).argmax())
             raise Trap(
                 "out-of-bounds",
@@ -114,18 +117,21 @@ class SharedMemory(Memory, SharedView):
         return offsets
 
     def undefined(self, offsets: Array, size: int) -> Array | None:
-        masks = self.masks.bits.view(piece_type(size)).take(offsets >> size.bit_length() - 1)
+        low, high, _ = extent_of(offsets)
+        if not np.count_nonzero(self.masks.bits[low : high + size]):
+            return None
+        masks = self.masks.bits.view(piece_type(size)).take(offsets >> SHIFTS[size])
         masks = masks.view(np.uint8)
         return masks.reshape(-1, size) if np.count_nonzero(masks) else None
 
     def define(self, offsets: Array, size: int) -> None:
         pieces = self.masks.bits.view(piece_type(size))
-        pieces[offsets >> size.bit_length() - 1] = np.zeros((), pieces.dtype)
+        pieces[offsets >> SHIFTS[size]] = np.zeros((), pieces.dtype)
 
     def peek(self, offsets: Array, size: int) -> Array:
         if self._rows is None:
             return super().peek(offsets, size)
-        pieces = self._rows.view(piece_type(size)).take(offsets >> size.bit_length() - 1, axis=1)
+        pieces = self._rows.view(piece_type(size)).take(offsets >> SHIFTS[size], axis=1)
         return pieces.view(np.uint8).reshape(*pieces.shape, size)
 
     def put(self, offsets: Array, data: Array, access: "WarpAccess") -> None:
@@ -138,14 +144,14 @@ class SharedMemory(Memory, SharedView):
         if self._rows is None:
             self.poke(offsets, leading(data, 2))
         else:
-            self._rows.view(piece_type(size))[:, offsets >> size.bit_length() - 1] = as_pieces(data)
+            self._rows.view(piece_type(size))[:, offsets >> SHIFTS[size]] = as_pieces(data)
 
     def forget_followers(self) -> None:
         if self._rows is not None:
             self.data, self._rows, self._views = self.data.copy(), None, {}
 
     def _clobber_barriers(self, offsets: Array, size: int, access: Access) -> None:
-        first, last = offsets.item(offsets.argmin()), offsets.item(offsets.argmax())
+        first, last, _ = extent_of(offsets)
         if last + size <= self._first_barrier or first >= self._barriers_end:
             return
         words = max(size // BARRIER_BYTES, 1)

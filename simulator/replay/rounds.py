@@ -92,7 +92,7 @@ class _Rounds:
         machine.waiting = [tuple(firsts[0].tolist())]
         machine.run()
         machine.batch = None
-        if machine.failed:
+        if machine.failed or (batch.took_detours and machine.findings.awaits_excuses(marks[0])):
             batch.dismiss()
         elif machine.max_steps is not None:  # a follower that may be over the limit must find out
             batch.peel(batch.extra_steps > max(machine.max_steps // 4 - machine.steps + start, 0))

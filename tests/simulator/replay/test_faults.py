@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.simulator.kernels import run
 from tests.simulator.replay.twins import both_ways, kinds
 
 # `odd` is 1 in the sixth CTA alone. It comes from memory, so no branch gives it away.
@@ -70,3 +71,15 @@ def test_after_a_race_between_clusters_the_launch_starts_again_from_the_first_co
     x = np.zeros(300, np.int32)
     assert kinds(both_ways(kernel, x, np.int32([0]), grid=300, block=1)) == {RACE}
     assert (x == 1).all()
+
+
+@pytest.mark.parametrize("user", [0, 5])
+def test_a_racing_load_that_only_one_clusters_arithmetic_uses_is_an_error(user):
+    kernel = f"""k(const int* flags, int* y) {{ {PROLOGUE}
+      s[tid] = i;
+      asm volatile("{{ .reg .pred p; .reg .b32 v; ld.shared.b32 v, [%1]; mov.b32 %0, 0;"
+          "setp.eq.s32 p, %2, 0; @p bra SKIP; add.s32 %0, v, 1; SKIP: }}"
+          : "=r"(y[i]) : "r"(shared_address(s + (tid ^ 32))), "r"(odd) : "memory");
+    }}"""
+    flags = (np.arange(8) == user).astype(np.int32)
+    assert RACE in kinds(run(kernel, flags, np.zeros(512, np.int32), grid=8, block=64))
