@@ -16,12 +16,13 @@ from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.grouping import Grouping, check_ends_array
+from tiletwin.reference.scaling.formats import FORMATS
 from tiletwin.reference.scaling.pairing import MAX_INT8_DEPTH, multiplied_types
 from tiletwin.reference.scaling.quantized import Quantized
 
 Operand = AnyArray | Quantized
 
-BLOCKWISE_FORMATS = ("fp8_1x128", "fp8_128x128")
+BLOCKWISE_FORMATS = tuple(name for name, format in FORMATS.items() if format.is_blockwise)
 ORDERS = ("interleaved", "gate_up", "up_gate")
 MAX_EXTENT = 2**31 - 2**16  # TMA coordinates are 32-bit, and a tile may overhang the edge
 

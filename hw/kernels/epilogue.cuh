@@ -97,21 +97,6 @@ struct Epilogue : Output {
     return {row_scales.value(min(m, rows - 1), 0), column_scales.value(half, min(n, columns - 1))};
   }
 
-  // The value of out[m, n]. Past an edge it is garbage, which nobody stores.
-  INLINE float finish(float sum, RowScales by, int m, int n, int half = 0) const {
-    m = min(m, rows - 1);
-    n = min(n, columns - 1);
-    sum = scale_and_add(sum, by, present<SCALES> ? scales.value(m, n) : scale, bias.value(half, n));
-    if constexpr (RELU) sum = relu(sum);
-    if constexpr (present<RESIDUAL>) sum = __fadd_rn(sum, residual.value(m, n));
-    return sum;
-  }
-
-  // SwiGLU, from its two finished sums in the order that the weights have in memory.
-  static INLINE float gated(float first, float second) {
-    return UP_FIRST ? gate_by<ACTIVATION>(second, first) : gate_by<ACTIVATION>(first, second);
-  }
-
   // Every scale, and then the bias. As in torch and vLLM, b's scale comes before a's.
   INLINE float scale_and_add(float sum, RowScales by, float factor, float addend) const {
     if constexpr (HAS_TENSOR_SCALE) sum = __fmul_rn(sum, alpha);
@@ -120,5 +105,21 @@ struct Epilogue : Output {
     if constexpr (present<ROW_SCALE>) sum = __fmul_rn(sum, by.a);
     if constexpr (HAS_SCALE) sum = __fmul_rn(sum, factor);
     return present<BIAS> ? __fadd_rn(sum, addend) : sum;
+  }
+
+  // The value of out[m, n]. Past an edge it is garbage, which nobody stores.
+  INLINE float finish(float sum, RowScales by, int m, int n, int half = 0) const {
+    m = min(m, rows - 1);
+    n = min(n, columns - 1);
+    const float factor = present<SCALES> ? scales.value(m, n) : scale;
+    sum = scale_and_add(sum, by, factor, bias.value(half, n));
+    if constexpr (RELU) sum = relu(sum);
+    if constexpr (present<RESIDUAL>) sum = __fadd_rn(sum, residual.value(m, n));
+    return sum;
+  }
+
+  // SwiGLU, from its two finished sums in the order that the weights have in memory.
+  static INLINE float gated(float first, float second) {
+    return UP_FIRST ? gate_by<ACTIVATION>(second, first) : gate_by<ACTIVATION>(first, second);
   }
 };

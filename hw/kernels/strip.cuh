@@ -18,8 +18,8 @@ struct Position {
   int m, n;
 };
 
-// The scales of a strip's rows and columns, if whole rows of the operands have them. The lanes share
-// the columns' between them. That takes so few registers that a kernel can read them early.
+// The scales of a strip's rows and columns, if whole rows of the operands have them. The lanes
+// share those of the columns. That takes so few registers that a kernel can read them early.
 template <int COLUMNS>
 struct StripScales {
   float of_rows[2], of_columns[cdiv(COLUMNS, WARP_THREADS)];
@@ -178,8 +178,11 @@ struct Strip {
 #pragma unroll
       for (int h = 0; h < HALVES; ++h) {
         const float x = value(first + j, h, 0), y = value(first + j, h, 1);
-        shared_at<OUT>(box + (mine ^ box_offset(8 * j, 8 * h))) = round_to<OUT>(differs ? y : x);
-        shared_at<OUT>(box + (mine ^ box_offset(8 * j + 1, 8 * h))) = round_to<OUT>(differs ? x : y);
+#pragma unroll
+        for (int e = 0; e < 2; ++e) {
+          const uint32_t place = mine ^ box_offset(8 * j + e, 8 * h);
+          shared_at<OUT>(box + place) = round_to<OUT>(differs == e ? x : y);
+        }
       }
     }
   }

@@ -1,8 +1,8 @@
 // Block scales travel through the ring with their tiles.
 //
 // TMA moves no less than 16 bytes of a row, and a stage may need only one scale. So scales come in
-// batches that serve several stages, each with the first of them. Batches take turns in STAGES slots
-// of their own: by the time one is reused, every stage that read it has been released.
+// batches that serve several stages, each with the first of them. Batches take turns in STAGES
+// slots of their own: by the time one is reused, every stage that read it has been released.
 //
 // Constants: a scale has SCALE_BYTES, and covers SCALE_BLOCK of K.
 #pragma once

@@ -22,8 +22,9 @@ INLINE float reach(const Run& run, float sign) {
 // The outputs are dense. A tensor scale is the first of these that is there: `found` by the kernels
 // of tensor_scale.cu, `given` in memory, or `given_value`.
 extern "C" __global__ void __launch_bounds__(THREADS)
-quantize(uint8_t* __restrict__ data, ScaleBits* __restrict__ scales, uint8_t* __restrict__ zero_points,
-         Matrix x, const TensorScale* found, const float* given, float given_value) {
+quantize(uint8_t* __restrict__ data, ScaleBits* __restrict__ scales,
+         uint8_t* __restrict__ zero_points, Matrix x, const TensorScale* found, const float* given,
+         float given_value) {
   const Place place(x);
   Run runs[PASSES];
   read_runs(runs, x, place);

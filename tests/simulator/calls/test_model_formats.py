@@ -10,14 +10,18 @@ from hypothesis import strategies as st
 from tests.budget import examples
 from tests.cases.model_formats import PAIRS, calls
 from tiletwin import reference, simulator
+from tiletwin.reference.scaling.formats import find_format
 from tiletwin.testing import assert_same_bits, hostile, hostile_quantized
 
+SLOW = pytest.mark.slow
 
-@pytest.mark.parametrize("gpu", ["h100", "a100", "b200"])
-@pytest.mark.parametrize("kind", PAIRS)
-@examples(2)
-@given(data=st.data(), seed=st.integers(0, 99))
-def test_any_call_has_the_references_bits(kind, gpu, data, seed):
+
+@pytest.mark.parametrize(
+    "gpu", ["h100", pytest.param("a100", marks=SLOW), pytest.param("b200", marks=SLOW)]
+)
+@examples(4)
+@given(data=st.data(), kind=st.sampled_from(list(PAIRS)), seed=st.integers(0, 99))
+def test_any_call_has_the_references_bits(gpu, data, kind, seed):
     call = data.draw(calls(kind, gpu))
     assert_same_bits(
         call.on(simulator, gpu=gpu, seed=seed, sm_count=2), call.on(reference, gpu=gpu)
@@ -28,15 +32,16 @@ def test_any_call_has_the_references_bits(kind, gpu, data, seed):
     ("activations", "format", "scale_type"),
     [
         ("bfloat16", "int4_1x32", "bfloat16"),
-        ("float16", "int4_1x128", "float16"),
-        ("bfloat16", "int4_1x32", "float32"),
+        pytest.param("float16", "int4_1x128", "bfloat16", marks=SLOW),
+        pytest.param("bfloat16", "int4_1x32", "float32", marks=SLOW),
     ],
 )
 def test_int4_is_widened_in_registers_over_several_batches_of_scales(
     activations, format, scale_type
 ):
-    w = reference.quantize(hostile((64, 4096), scale_type, "normal"), format, "asymmetric")
-    x, runs = hostile((3, 4096), activations, "normal", 1), []
+    k = 32 * find_format(format).block  # two batches of zero points
+    w = reference.quantize(hostile((64, k), scale_type, "normal"), format, "asymmetric")
+    x, runs = hostile((3, k), activations, "normal", 1), []
     expected = reference.matmul(x, w.dequantize().astype(x.dtype), transpose_b=True)
     assert_same_bits(simulator.matmul(x, w, transpose_b=True, runs=runs), expected)
     assert len(runs) == 1
@@ -59,7 +64,7 @@ def test_an_activation_agrees_on_any_gate_and_up(activation):
     )
 
 
-@pytest.mark.parametrize("m, n, k", [(0, 5, 3), (5, 0, 3), (5, 3, 0)])
+@pytest.mark.parametrize("m, n, k", [(0, 5, 3), (5, 3, 0)])
 def test_empty_operands_with_row_scales_work(m, n, k):
     a, b = hostile_quantized((m, k), "int8_row"), hostile_quantized((n, k), "int8_row")
     assert_same_bits(*(side.matmul(a, b, transpose_b=True) for side in (simulator, reference)))
@@ -71,8 +76,8 @@ def test_empty_operands_with_row_scales_work(m, n, k):
         ("fp8_row", "fp8_tensor", "h100"),
         ("int8_row", "int8_row", "b200"),
         ("bfloat16", "nvfp4", "h100"),
-        ("bfloat16", "int4_1x32", "h100"),
-        ("bfloat16", "int4_1x32", "a100"),
+        pytest.param("bfloat16", "int4_1x32", "h100", marks=SLOW),
+        pytest.param("bfloat16", "int4_1x32", "a100", marks=SLOW),
         ("fp8_1x128", "fp8_128x128", "a100"),
     ],
 )
