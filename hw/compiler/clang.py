@@ -20,6 +20,7 @@ _OPTIONS = (
     *("-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "--cuda-path=nowhere"),
     *("-std=c++20", "-O3", "-S", "-nostdinc", "-fno-exceptions", "-fno-color-diagnostics"),
     "-fno-strict-aliasing",  # kernels read any type through any pointer, and nvcc lets them
+    "-fwrapv",  # clang would widen an index that overflows, and so hide the fault
     "-gline-directives-only",
     "-fdebug-compilation-dir=.",
     "-Wuninitialized",
@@ -28,7 +29,7 @@ _OPTIONS = (
     "-Wno-pass-failed",  # a loop that cannot be unrolled
     "-Wno-c++11-narrowing",  # nvcc takes `int x{threadIdx.x}`
     "-D__CUDACC_RTC__",  # it guards host code, which we cannot compile either
-    *("-include", DEFINES, "-include", CLANG_PRELUDE, "-include", PRELUDE),
+    *("-include", CLANG_PRELUDE, "-include", DEFINES, "-include", PRELUDE),
     # libc++ wants these from its build. They leave it <type_traits> and <limits>.
     "-D_LIBCPP_HARDENING_MODE=_LIBCPP_HARDENING_MODE_NONE",
     "-D_LIBCPP_ASSERTION_SEMANTIC_DEFAULT=_LIBCPP_ASSERTION_SEMANTIC_IGNORE",

@@ -162,8 +162,10 @@ TILETWIN_REDUCE(xor, unsigned, "b32")
 
 #define TILETWIN_ATOMIC(name, T, kind, instruction)                                   \
   TILETWIN_BUILTIN T name(T* address, T value) {                                      \
-    asm volatile("atom." instruction " %0, [%1], %0;" : "+" kind(value) : "l"(address) : "memory"); \
-    return value;                                                                     \
+    T old;                                                                            \
+    asm volatile("atom." instruction " %0, [%1], %2;"                                 \
+                 : "=" kind(old) : "l"(address), kind(value) : "memory");             \
+    return old;                                                                       \
   }
 #define TILETWIN_INTEGER_ATOMICS(T, kind, sign, bits)                                 \
   TILETWIN_ATOMIC(atomicAdd, T, kind, "add.u" bits)                                   \

@@ -79,6 +79,14 @@ def test_intrinsics_give_nvrtcs_bits(use):
     assert [value for value, differs in zip(values, differing, strict=False) if differs] == []
 
 
+def test_an_index_that_overflows_is_not_hidden(use):
+    text = "__global__ void k(long long* x, T n) { if (!threadIdx.x) *x = int(blockDim.x) * n; }"
+    x = np.zeros(1, np.int64)
+    source = hw.read_source(text, defines={"T": "int", "A": 1})
+    simulator.launch(source, "k", grid=1, block=2, args=[x, np.int32(2**30)])
+    assert x[0] == -(2**31)
+
+
 def test_warnings_and_what_needs_nvrtc_are_reported(use):
     source = hw.read_source("__global__ void k(int* x) {\n int sum;\n *x = sum; }")
     assert [(x.line, x.topic) for x in compiler_warnings(source, "sm_90a")] == [(3, "unset")]
