@@ -34,12 +34,12 @@ def open_library(wheel: str, stem: str) -> ctypes.CDLL:
     """Open a library of a wheel, or, where there is no wheel, that of a CUDA 13 toolkit."""
     paths = []
     if found := find_wheel(wheel):
-        patterns = (f"lib/lib{stem}.so.13", f"bin/**/{stem}*_130_0.dll")
+        # NVRTC asks for its builtins by name, and finds them only if they are loaded already.
+        patterns = [f"lib/lib{stem}-builtins.so.*", f"bin/**/{stem}-builtins64_*.dll"]
+        patterns += [f"lib/lib{stem}.so.13", f"bin/**/{stem}*_130_0.dll"]
         paths = [str(path) for pattern in patterns for path in found[1].glob(pattern)]
-        for builtins in found[1].glob(f"bin/**/{stem}-builtins64_*.dll"):
-            ctypes.CDLL(str(builtins))  # Windows would not look for it beside NVRTC
     try:
-        return ctypes.CDLL(paths[0] if paths else f"lib{stem}.so.13")
+        return [ctypes.CDLL(path) for path in paths or [f"lib{stem}.so.13"]][-1]
     except OSError:
         raise UnavailableError(
             f"NVIDIA's {stem} 13 cannot be loaded. On Linux or Windows, run "
