@@ -4,6 +4,9 @@ An op takes tensors, numbers and text. The functions that take apart run while `
 traces, so they use no numpy.
 """
 
+# torch is optional, so its decorators have no types here.
+# mypy: allow-untyped-decorators
+
 import ast
 import functools
 from typing import Any, NamedTuple

@@ -1,5 +1,8 @@
 """Send a call of a side's public function through the ops. `torch.compile` traces this file."""
 
+# torch is optional, so its decorators have no types here.
+# mypy: allow-untyped-decorators
+
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real

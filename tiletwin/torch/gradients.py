@@ -55,8 +55,8 @@ class Call:
         """Compute the product once more, in float32, with only these steps of the epilogue."""
         transposed = ops.transposes_b(read_options(self.options))
         options = self.inherited(transpose_b=transposed, out_dtype=torch.float32)
-        none = {"scale": None, "scale_number": None, "bias": None, "relu": False, "residual": None}
-        return replace(self, options=options, **none | steps).run().float()
+        bare = replace(self, scale=None, scale_number=None, bias=None, relu=False, residual=None)
+        return replace(bare, options=options, **steps).run().float()
 
     def multiply(
         self, a: Tensor, b: Tensor, transpose_b: bool, dtype: Any, ends: Tensor | None = None

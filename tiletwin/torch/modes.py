@@ -92,7 +92,8 @@ class _Matmuls(TorchDispatchMode):  # type: ignore[misc]
             if any(part in name for part in _HIDES_MATMULS) and "upsample" not in name:
                 self._leave(name)
             return func(*args, **kwargs)
-        addend, a, b, *rest = args if kind in _SUMS else (None, *args)
+        addend = args[0] if kind in _SUMS else None
+        a, b, *rest = args[1:] if kind in _SUMS else args
         if not _can_take(kind, a, b, rest, axes):
             result = func(*args, **kwargs)  # or torch's own error
             self._leave(
@@ -104,7 +105,7 @@ class _Matmuls(TorchDispatchMode):  # type: ignore[misc]
             result = self._multiply(addend, a, b, rest, kwargs)
             if "out" in kwargs:
                 return kwargs["out"].resize_(result.shape).copy_(result)
-            return result if name == kind else addend.copy_(result)
+            return result if name == kind else args[0].copy_(result)
 
     def _multiply(
         self, addend: Tensor | None, a: Tensor, b: Tensor, rest: list[Any], kwargs: dict[str, Any]

@@ -3,6 +3,9 @@
 `side` is "reference", "simulator", "hw" or "hw.cpu". `arguments.py` explains the forms and options.
 """
 
+# torch is optional, so its decorators have no types here.
+# mypy: allow-untyped-decorators
+
 import importlib
 import itertools
 from collections.abc import Callable

@@ -65,7 +65,7 @@ def save_decoded(folder, wide, narrow):
     del config["quantization_config"]
     (folder / "config.json").write_text(json.dumps(config))
     tensors = load_file(wide / "model.safetensors")
-    dtype = getattr(torch, config.get("dtype") or config["torch_dtype"])
+    dtype = getattr(torch, config.get("dtype") or config.get("torch_dtype", "float32"))
     for name, weight in Checkpoint(narrow).items():
         if isinstance(weight, Quantized):
             tensors[name] = torch.from_numpy(weight.dequantize()).to(dtype)
@@ -81,6 +81,8 @@ def load(folder, auto, **options):
 
 @torch.no_grad()
 def outputs(model):
+    for weight in model.parameters():  # a mapped file's alignment can change the order of a sum
+        weight.data = weight.data.clone()
     if model.config.is_encoder_decoder:  # generating calls the encoder apart from the model
         result = model.generate(
             TOKENS, max_new_tokens=1, output_logits=True, return_dict_in_generate=True
