@@ -12,6 +12,7 @@ import numpy as np
 
 from tiletwin.hw.program.launches import VECTOR_BYTES, View
 from tiletwin.hw.runtime.driver import Allocation, Device, api, checked, current_device, device
+from tiletwin.reference.base.arrays import AnyArray
 from tiletwin.reference.base.element_types import Array, DType
 from tiletwin.reference.base.interchange import GpuArray
 
@@ -47,7 +48,7 @@ class OtherLibrary:
     def on_stream(self, ordinal: int, stream: int) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
-    def contiguous(self, x: GpuArray) -> GpuArray:
+    def contiguous(self, x: AnyArray) -> GpuArray:
         """Unusual strides are rare, so the host rearranges them."""
         owner = device(self.ordinal(x))
         copy = _Owned(owner, x.shape, x.dtype)

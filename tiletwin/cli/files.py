@@ -64,7 +64,7 @@ def _read_npy(path: Path) -> Array:
             if is_e5m2 := _E5M2_HEADER in start:
                 start = start.replace(_E5M2_HEADER, b"'descr': '|u1'")
             elif path.is_file():
-                return np.lib.format.open_memmap(path, mode="c")  # type: ignore[no-any-return]
+                return np.lib.format.open_memmap(path, mode="c")
             array = np.lib.format.read_array(io.BytesIO(start + file.read()), allow_pickle=False)
             return array.view(E5M2) if is_e5m2 else array
     except OSError as error:

@@ -168,11 +168,11 @@ def _float16_sums(product: Product[Any], a: Operand, b: Operand, right: Summatio
     if right.a.scales is not None:
         return
     types = right.a.elements.dtype, right.b.elements.dtype
-    whole = vars(right) | {"partitions": [[slice(0, product.problem.k)]]}
+    whole = replace(_InFloat16(**vars(right)), partitions=[[slice(0, product.problem.k)]])
     for instruction in dict.fromkeys((product.instruction, "mma")):
         with suppress(TiletwinError):  # these operands have no such instruction
             half = find_arithmetic(product.problem.gpu, instruction, *types, accumulator=FLOAT16)
-            yield "the accumulator is float16", _InFloat16(**whole | {"arithmetic": half})
+            yield "the accumulator is float16", replace(whole, arithmetic=half)
 
 
 def _dropped_tail(product: Product[Any], a: Operand, b: Operand, right: Summation) -> Variants:

@@ -59,8 +59,10 @@ using ssize_t = long;
 #define ULLONG_MAX 0xffffffffffffffffUL
 #define RAND_MAX 0x7fffffff
 
-#ifndef offsetof
+#if defined(__clang__)
 #define offsetof(type, member) __builtin_offsetof(type, member)
+#elif !defined(offsetof)
+#define offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))
 #endif
 
 namespace std {
