@@ -4,8 +4,7 @@ import inspect
 import linecache
 import math
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,12 +18,13 @@ from tiletwin.simulator.calls.launch import launch
 from tiletwin.simulator.calls.run import Run
 from tiletwin.simulator.checks.stream_races import StreamRaces, Work
 from tiletwin.simulator.core.findings import (
-    SEVERITIES,
     Finding,
     Findings,
     KernelError,
     Severity,
     SourceLine,
+    merged,
+    parse_waivers,
 )
 from tiletwin.simulator.core.footprints import Touch
 from tiletwin.simulator.core.streams import Moment, Stream, Streams
@@ -63,22 +63,20 @@ class Device:
     ([], [8.0])
     """
 
-    def __init__(self, gpu: str | Gpu = "h100") -> None:
+    def __init__(self, gpu: str | Gpu = "h100", *, waive: str | Sequence[str] = ()) -> None:
         self.gpu = find_gpu(gpu)
+        self.findings: list[Finding] = []  # errors, then warnings, then notes
+        self.waived: list[Finding] = []
+        self._waive = [waive] if isinstance(waive, str) else list(waive)
+        self._waivers = parse_waivers(self._waive)
         self.space = AddressSpace()
         self.streams = Streams()
         self.locate: Callable[[], SourceLine] = calling_line  # the host's line, for findings
         self.sift: Callable[[list[Finding]], list[Finding]] = list  # what to keep of a launch's
         self.touched: Touched = {}  # by the latest work
         self._races = StreamRaces()
-        self._found: dict[Hashable, Finding] = {}
         self._last_written: dict[Stream, list[Block]] = {}
         self._streams_made = 0
-
-    @property
-    def findings(self) -> list[Finding]:
-        """Everything found so far: errors, then warnings, then notes."""
-        return sorted(self._found.values(), key=lambda found: SEVERITIES.index(found.severity))
 
     @property
     def errors(self) -> list[Finding]:
@@ -97,10 +95,12 @@ class Device:
 
         def on_end(touched: Touched, findings: Findings) -> None:
             self._order(plain_name(entry), where, touched, queue, findings)
-            self.keep(self.sift(findings.sorted()))
+            self.keep(self.sift(findings.sorted()), findings.waived())
 
         memory = LaunchMemory(self.space, on_end, self._last_written.get(queue, ()))
-        return launch(kernel, entry, gpu=self.gpu, memory=memory, **options)
+        return launch(
+            kernel, entry, gpu=self.gpu, memory=memory, **{"waive": self._waive} | options
+        )
 
     def address(self, array: Array) -> int:
         """The address at which this device's kernels find an array's first element."""
@@ -224,9 +224,9 @@ class Device:
 
     def repeat(self, name: str, touched: Touched, stream: Stream | None = None) -> None:
         """Put in a stream some work whose accesses are known."""
-        findings = Findings()
+        findings = Findings(self._waivers)
         self._order(name, self.locate(), touched, self._stream(stream), findings)
-        self.keep(findings.sorted())
+        self.keep(findings.sorted(), findings.waived())
 
     def stream(self, blocking: bool = True) -> Stream:
         """A new stream. Unless `blocking` is false, it takes turns with the default stream."""
@@ -254,28 +254,22 @@ class Device:
         queue = self._stream(stream)
         self.streams.wait(queue, Moment(seconds=self.record(queue).seconds + seconds))
 
-    def keep(self, findings: Sequence[Finding]) -> None:
+    def keep(self, findings: Sequence[Finding], waived: Sequence[Finding] = ()) -> None:
         """Add to `findings`. What an earlier launch found at the same lines is only counted."""
-        for found in findings:
-            key = found.kind, found.severity, found.parties, found.fix
-            if key in self._found:
-                self._found[key].count += found.count
-            else:
-                self._found[key] = replace(found)
-
-    def forget_findings(self) -> None:
-        self._found.clear()
+        if findings or waived:
+            self.findings = merged([*self.findings, *findings])
+            self.waived = merged([*self.waived, *waived])
 
     def report(
         self, kind: str, severity: Severity, message: str, fix: str = "", block: Block | None = None
     ) -> Finding:
         """Add a finding at the host's line."""
         lines = [("allocated", block.made_at), ("freed", block.freed_at)] if block else []
-        findings = Findings()
+        findings = Findings(self._waivers)
         related = [(label, line) for label, line in lines if line]
         findings.add(kind, severity, self.locate(), message, fix=fix, related=related)
-        self.keep(findings.sorted())
-        return findings.sorted()[0]
+        self.keep(findings.sorted(), findings.waived())
+        return (findings.sorted() or findings.waived())[0]
 
     def refuse(
         self, kind: str, message: str, fix: str = "", block: Block | None = None

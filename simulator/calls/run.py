@@ -121,9 +121,9 @@ class Run:
         return [finding for finding in self.findings if finding.severity == "error"]
 
     @property
-    def failed(self) -> bool:
-        """Whether an error ended the launch early, as a fault or a hang would on a GPU."""
-        return self._machine.failed
+    def fault(self) -> Finding | None:
+        """The error that ended the launch early, as a fault or a hang would on a GPU."""
+        return self._machine.findings.ending()
 
     def raise_on_error(self) -> None:
         """Raise `KernelError` if any finding is an error."""

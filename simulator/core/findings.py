@@ -17,7 +17,7 @@ KINDS = (
     *("divergence", "endless-loop", "fence", "launch-control", "layout", "lifetime", "limit"),
     *("mbarrier", "misaligned", "out-of-bounds", "phase", "race", "registers", "tensor-memory"),
     *("tma", "trap", "unchecked", "uninitialized", "unspecified"),
-    *("host-pointer", "stream-race", "use-after-free"),
+    *("double-free", "host-pointer", "invalid-free", "refused", "stream-race", "use-after-free"),
 )
 
 _QUOTE_WIDTH = 160
@@ -305,6 +305,10 @@ class Findings:
     def sorted(self) -> list[Finding]:
         """What is not waived: errors, then warnings, then notes."""
         return self._judge()[0].copy()
+
+    def ending(self) -> Finding | None:
+        """The error that ended the run, if one did."""
+        return next(iter(self._endings), None)
 
     def waived(self) -> list[Finding]:
         return self._judge()[1].copy()

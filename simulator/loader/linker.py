@@ -75,8 +75,8 @@ def ptx_of(source: Source, gpu: Gpu) -> str:
         if not _HOST_CODE.search(source.text):
             raise
         raise CompileError(
-            f"{error}\nOnly device code is compiled. Put the host's code and headers in another "
-            "file, or between `#ifndef __CUDACC_RTC__` and `#endif`."
+            f"{error}\nOnly device code is compiled here. To run a whole program, with its main(), "
+            f"use: tiletwin run {source.name}"
         ) from None
 
 

@@ -1,5 +1,6 @@
 """`tiletwin check`: run a kernel in the simulator, and print its findings as a compiler would."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -79,6 +80,10 @@ def check(
     options |= {name: value for name, value in flags.items() if value is not None}
     if args:
         options["args"], options["uninitialized"] = make_arguments(args)
+    if "block" not in options and re.search(r"\bint\s+main\s*\(", source.text):
+        raise InvalidValueError(
+            f"{kernel} has a main(). To run it and check every launch, use: tiletwin run {kernel}"
+        )
     if "block" not in options:
         raise InvalidValueError("the number of threads is not given. Add one, such as --block 128.")
     if "entry" not in options:

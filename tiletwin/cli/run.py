@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ from typer.core import TyperCommand
 
 from tiletwin.programs.cuda.flags import SOURCE_SUFFIXES, WITH_VALUE, Flags, sort_flags
 from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.gpus import find_gpu
 
 if TYPE_CHECKING:
     from tiletwin.programs.session import Session
@@ -45,6 +47,9 @@ def run(
         ),
     ],
     gpu: Annotated[str | None, Option(help="The GPU to simulate.", show_default="h100")] = None,
+    sms: Annotated[
+        int | None, Option(min=1, help="Give the GPU this many SMs, to shrink grids that fill it.")
+    ] = None,
     kernel: Annotated[
         list[str] | None,
         Option(metavar="PATTERN", help="Check only these kernels, and run the rest unchecked."),
@@ -55,6 +60,9 @@ def run(
     all_configs: Annotated[
         bool, Option("--all-configs", help="Check every config of a Triton autotuner.")
     ] = False,
+    waive: Annotated[
+        list[str] | None, Option(metavar="KIND[:FILE][:LINE]", help="Leave out these findings.")
+    ] = None,
     json_file: Annotated[Path | None, Option("--json", help="Save the findings there.")] = None,
     seed: Annotated[int, Option(help="Decides the interleaving.")] = 0,
     max_steps: Annotated[
@@ -69,18 +77,21 @@ def run(
 
     Example: tiletwin run -D TILE=32 matmul.cu 512
     """
+    from tiletwin.cli.files import check_output
     from tiletwin.programs.report import as_json, summary, unmatched
     from tiletwin.programs.session import Session
 
     files, flags = _leading_files(words), sort_flags(nvcc or [])
     if json_file is not None:
-        _check_output(json_file, words)
+        check_output(json_file, "--json", ".json", map(Path, words))
+    chosen = find_gpu(gpu or flags.arch or "h100")
     session = Session(
-        gpu or flags.arch or "h100",
+        replace(chosen, sm_count=sms or chosen.sm_count),
         kernels=kernel or (),
         sample=sample,
         all_configs=all_configs,
         seed=seed,
+        waive=waive or (),
         max_steps=max_steps,
     )
     report_to = json_file and json_file.absolute()  # a script may change the working folder
@@ -125,13 +136,3 @@ def _leading_files(words: list[str]) -> list[Path]:
         if not os.path.isfile(word):
             raise InvalidValueError(f"there is no file {word}. Check the path.")
     return [Path(word) for word in words[:count]]
-
-
-def _check_output(path: Path, words: list[str]) -> None:
-    """Find out now, and not after a long run. Any file but a report may be one of the inputs."""
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InvalidValueError(f"cannot write {path}. Check the path.")
-    if path.is_file() and path.stat().st_size:
-        is_named = any(os.path.exists(word) and path.samefile(word) for word in words)
-        if is_named or path.resolve().suffix != ".json":
-            raise InvalidValueError(f"--json would write over {path}. Choose another name.")

@@ -20,6 +20,7 @@ def simulate(
     sample: bool = False,
     all_configs: bool = False,
     seed: int = 0,
+    waive: str | Sequence[str] = (),
 ) -> Iterator["Session"]:
     """Within the block, Triton and Gluon kernels run in the simulator, and torch has a "cuda".
 
@@ -29,12 +30,15 @@ def simulate(
     kernels: check only the kernels whose names match one of these patterns.
     sample: run only a few CTAs of each launch, which leaves the outputs incomplete.
     all_configs: let an autotuner run every config, and not only the first that fits.
+    seed, waive: as for `simulator.launch`.
     """
     from tiletwin.programs.python.patches import patched
     from tiletwin.programs.report import summary
     from tiletwin.programs.session import Session
 
-    session = Session(gpu, kernels=kernels, sample=sample, all_configs=all_configs, seed=seed)
+    session = Session(
+        gpu, kernels=kernels, sample=sample, all_configs=all_configs, seed=seed, waive=waive
+    )
     with patched(session):
         try:
             yield session

@@ -21,6 +21,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="PATTERN",
         help="Check only these.",
     )
+    add(
+        "--tiletwin-waive",
+        action="append",
+        default=[],
+        metavar="KIND[:FILE][:LINE]",
+        help="Leave out these findings.",
+    )
     add("--tiletwin-all-configs", action="store_true", help="Check every config of an autotuner.")
 
 
@@ -40,6 +47,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         session = Session(
             options.tiletwin_gpu,
             kernels=options.tiletwin_kernel,
+            waive=options.tiletwin_waive,
             all_configs=options.tiletwin_all_configs,
         )
         stack.enter_context(patched(session))

@@ -5,6 +5,7 @@ from typing import Any
 
 from tiletwin.programs.session import INCOMPLETE, Row, Session
 from tiletwin.simulator import Finding, SourceLine
+from tiletwin.simulator.core.findings import summary as count_findings
 
 JSON_VERSION = 1
 MAX_ROWS = 20
@@ -24,10 +25,9 @@ def summary(session: Session) -> str:
         lines.append(f"... and {len(rows) - MAX_ROWS} more, which --json lists.")
     lines += [f"tiletwin: no kernel matches {x!r}, so it checked none." for x in unmatched(session)]
 
-    counts = Counter(finding.severity for finding in session.findings)
-    found = ", ".join(_counted(count, name) for name, count in counts.items()) or "no findings"
+    found = count_findings(session.findings, session.device.waived)
     ways = sum((row.ways for row in rows), Counter[str]())
-    verdict = f"tiletwin: {found} in {_counted(ways.total(), 'launch')}"
+    verdict = f"tiletwin: {found} in {ways.total()} launch{'es' * (ways.total() != 1)}"
     unchecked = sum(count for way, count in ways.items() if way.startswith("unchecked"))
     left_out = f", of which {unchecked} ran unchecked" * bool(unchecked)
     lines.append(f"{verdict} on a simulated {session.device.gpu.name}{left_out}.")
@@ -43,6 +43,7 @@ def as_json(session: Session, exit_code: int) -> dict[str, Any]:
         "exit_code": exit_code,
         "outputs_are_complete": not session.is_incomplete,
         "findings": list(map(_finding, session.findings)),
+        "waived": list(map(_finding, session.device.waived)),
         "launches": [
             {"name": row.name, "shape": row.shape, **_line(row.where), "count": dict(row.ways)}
             | {"simulated_seconds": row.seconds}
@@ -60,10 +61,6 @@ def _table(rows: list[Row]) -> list[str]:
         cells.append((row.name[:_NAME_WIDTH], row.shape, where, ways, f"{row.host_seconds:.1f} s"))
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("es" if noun.endswith("ch") else "s") * (count != 1)
 
 
 def _line(where: SourceLine) -> dict[str, Any]:

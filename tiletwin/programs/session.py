@@ -15,7 +15,7 @@ from tiletwin.programs.repeats import Repeats, Turn
 from tiletwin.reference.base.arguments import as_integer
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.gpus import Gpu
-from tiletwin.simulator import Device, Finding, KernelError, Run, SourceLine, Stream
+from tiletwin.simulator import Device, Finding, KernelError, SourceLine, Stream
 from tiletwin.simulator.core.streams import Moment
 from tiletwin.simulator.loader.linker import load_kernel
 
@@ -52,8 +52,9 @@ class Session:
         all_configs: bool = False,
         seed: int = 0,
         max_steps: int | None = None,
+        waive: str | Sequence[str] = (),
     ) -> None:
-        self.device = Device(gpu)
+        self.device = Device(gpu, waive=waive)
         self.patterns = [kernels] if isinstance(kernels, str) else list(kernels)
         self.sample, self.all_configs = sample, all_configs
         self.seed, self.max_steps = as_integer(seed, "seed"), max_steps
@@ -88,14 +89,14 @@ class Session:
 
     def show_new_findings(self) -> None:
         for finding in self.findings:
-            key = finding.kind, finding.severity, finding.parties, finding.fix
+            key = finding.kind, finding.severity, finding.where, finding.message
             if key not in self._shown:
                 self._shown.add(key)
                 self.write(f"{finding}\n")
 
     def forget_findings(self) -> None:
         """Start afresh, so that a fault which has been seen is found and shown again."""
-        self.device.forget_findings()
+        self.device.findings = []
         self.repeats.clear()
         self._shown.clear()
 
@@ -207,7 +208,7 @@ class Session:
                 block.written = None  # the CTAs that did not run might have written any of it
         seconds = clock.launch_seconds(self.device, launch, run, share)
         way = ("checked" if is_checked else "unchecked") + " in part" * (ctas is not None)
-        return Outcome(run.output, seconds, _fault_of(run)), way
+        return Outcome(run.output, seconds, run.fault), way
 
     def _at_users_lines(self, findings: list[Finding]) -> list[Finding]:
         """Move what lies in a library's kernel, such as Thrust's, to the line that launched it."""
@@ -261,15 +262,11 @@ class Session:
                 self.write(
                     f"tiletwin: this launch of {name} will take about "
                     f"{spent / fraction / 60:.0f} minutes. To be quicker, run a few CTAs of each "
-                    "launch with --sample, check only some kernels with --kernel PATTERN, or give "
-                    "the program smaller sizes."
+                    "launch with --sample, check only some kernels with --kernel PATTERN, shrink "
+                    "grids that fill the GPU with --sms 4, or give the program smaller sizes."
                 )
 
         return forecast
-
-
-def _fault_of(run: Run) -> Finding | None:
-    return run.errors[-1] if run.failed else None
 
 
 def _sizes(sizes: Dim3) -> str:

@@ -38,18 +38,27 @@ def build(
     sources: Sequence[Path], flags: Flags, gpu: Gpu, answered: Collection[str], scratch: Path
 ) -> Path:
     """Compile and link in `scratch`, where the stand-in then lies too."""
-    compiler = system_tool("g++")
-    objects = [scratch / f"{index}.o" for index in range(len(sources))]
-    for source, target in zip(sources, objects, strict=True):
-        files = _compile(source, flags.compiler, gpu, scratch)
-        sys.stderr.write(files["log"].decode())
-        target.write_bytes(files["object"])
-    names = _nvidia_names(["--undefined-only", *objects], scratch)
-    names -= _nvidia_names(["--defined-only", *objects], scratch)
-    _place_stand_in({*answered, *names}, [], scratch)
-    program = scratch / "program"
-    link = [compiler, *objects, "-o", program, scratch / STAND_IN, *flags.linker]
-    run_tool([*link, "-pthread", "-ldl"], scratch, "the program does not link")
+    compiler, program = system_tool("g++"), scratch / "program"
+    compiled = [_compile(source, flags.compiler, gpu, scratch) for source in sources]
+    sys.stderr.write("".join(files["log"].decode() for files in compiled))
+
+    def link() -> dict[str, bytes]:
+        objects = [scratch / f"{index}.o" for index in range(len(sources))]
+        for path, files in zip(objects, compiled, strict=True):
+            path.write_bytes(files["object"])
+        names = _nvidia_names(["--undefined-only", *objects], scratch)
+        names -= _nvidia_names(["--defined-only", *objects], scratch)
+        _place_stand_in({*answered, *names}, [], scratch)
+        command = [compiler, *objects, "-o", program, scratch / STAND_IN, *flags.linker]
+        run_tool([*command, "-pthread", "-ldl"], scratch, "the program does not link")
+        return {path.name: path.read_bytes() for path in (program, scratch / STAND_IN)}
+
+    digests = [hashlib.sha256(files["object"]).hexdigest() for files in compiled]
+    key = ["program", digests, sorted(answered), _stand_in_texts()]
+    # The user's own libraries may have changed, and we do not know where they lie.
+    for name, data in (link() if flags.linker else cached(key, link)).items():
+        (scratch / name).write_bytes(data)
+    program.chmod(0o700)
     return program
 
 
@@ -82,7 +91,7 @@ def _nvidia_names(arguments: Sequence[str | Path], scratch: Path) -> set[str]:
 def _place_stand_in(names: set[str], libraries: Sequence[str], scratch: Path) -> None:
     """It exports all that the program names, so that a call which we lack can be named too."""
     compiler, source = system_tool("g++"), NATIVE / "stand_in.cpp"
-    text = source.read_text(encoding="utf-8")
+    text, fields = _stand_in_texts()
     exported = sorted(names - set(_DEFINED_IN_C.findall(text)))
 
     def make() -> dict[str, bytes]:
@@ -96,11 +105,14 @@ def _place_stand_in(names: set[str], libraries: Sequence[str], scratch: Path) ->
         run_tool(command, scratch, "the stand-in for CUDA's runtime does not compile")
         return {"library": (scratch / STAND_IN).read_bytes()}
 
-    fields = (NATIVE / "properties.inc").read_text(encoding="utf-8")
     key = ["stand-in", identity(compiler), text, fields, exported, list(libraries)]
     (scratch / STAND_IN).write_bytes(cached(key, make)["library"])
     for name in libraries:
         (scratch / name).symlink_to(STAND_IN)
+
+
+def _stand_in_texts() -> list[str]:
+    return [(NATIVE / x).read_text(encoding="utf-8") for x in ("stand_in.cpp", "properties.inc")]
 
 
 def _runtime_headers(scratch: Path) -> str:

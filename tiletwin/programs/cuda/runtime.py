@@ -40,7 +40,7 @@ class Refused(Exception):
     """Return the error `cudaError<name>`. A `reason` is shown to the user; CUDA gives none."""
 
     def __init__(self, name: str, reason: str = "", fix: str = "") -> None:
-        self.code = int(cudaError_t[f"cudaError{name}"])
+        self.code = int(getattr(cudaError_t, f"cudaError{name}"))
         self.name, self.reason, self.fix = f"cudaError{name}", reason, fix
 
 

@@ -49,17 +49,17 @@ def install(stack: ExitStack, session: Session, tensors: CudaTensors) -> None:
     def reset_peak(*_: object, **__: object) -> None:
         tensors.peak_bytes = tensors.allocated_bytes
 
-    def allocated(device: object = None) -> int:
-        session.say("torch.cuda's memory figures count only the tensors that kernels have used.")
-        return tensors.allocated_bytes
+    def memory(figure: Callable[[], int]) -> Callable[..., int]:
+        def read(device: object = None) -> int:
+            session.say("torch.cuda's memory figures count only tensors that kernels have used.")
+            return figure()
 
-    def peak(device: object = None) -> int:
-        return max(allocated(), tensors.peak_bytes)
+        return read
 
     replace(
         stack,
         torch.cuda,
-        **dict.fromkeys(_IDLE, _always(None)),
+        **{name: _always(None) for name in _IDLE},
         **_streams_and_events(session, tensors),
         is_available=_always(True),
         is_initialized=_always(True),
@@ -72,18 +72,18 @@ def install(stack: ExitStack, session: Session, tensors: CudaTensors) -> None:
         get_device_properties=_always(_properties(gpu)),
         get_arch_list=_always([f"sm_{gpu.capability}"]),
         device=_OneDevice,
-        device_of=_OneDevice,
+        device_of=type("device_of", (_OneDevice,), {}),
         get_rng_state=lambda device=None: torch.get_rng_state(),
         set_rng_state=lambda state, device=None: torch.set_rng_state(state),
-        memory_allocated=allocated,
-        memory_reserved=allocated,
-        max_memory_allocated=peak,
-        max_memory_reserved=peak,
+        memory_allocated=memory(lambda: tensors.allocated_bytes),
+        memory_reserved=memory(lambda: tensors.allocated_bytes),
+        max_memory_allocated=memory(lambda: tensors.peak_bytes),
+        max_memory_reserved=memory(lambda: tensors.peak_bytes),
         reset_peak_memory_stats=reset_peak,
         mem_get_info=lambda device=None: (total - tensors.allocated_bytes, total),
         CUDAGraph=_no_graphs,
     )
-    ranges = dict.fromkeys(("range_push", "range_pop", "mark"), _always(0))
+    ranges = {name: _always(0) for name in ("range_push", "range_pop", "mark")}
     replace(stack, torch.cuda.nvtx, **ranges)
     replace(stack, torch.version, cuda=torch.version.cuda or "13.0")
     replace(stack, torch, Generator=_generator(), compile=_uncompiled(session))
@@ -93,6 +93,7 @@ def install(stack: ExitStack, session: Session, tensors: CudaTensors) -> None:
 
 
 def _always(value: object) -> Callable[..., Any]:
+    """A new function each time, since torch keeps a table of its own by their identities."""
     return lambda *args, **kwargs: value
 
 

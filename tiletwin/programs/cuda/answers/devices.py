@@ -139,7 +139,7 @@ def get_last_error(rt: Runtime) -> int:
 @answers("cudaGetErrorName", "cudaGetErrorString", needs_device=False)
 def describe_error(rt: Runtime, code: Int) -> int:
     """NVIDIA's own texts, which need no GPU."""
-    if code not in set(cudart.cudaError_t):
+    if code not in list(cudart.cudaError_t):
         return rt.process.keep("unrecognized error code")
     _, text = getattr(cudart, rt.request.name)(cudart.cudaError_t(code))
     return rt.process.keep(text.decode())
