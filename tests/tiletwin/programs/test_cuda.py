@@ -194,3 +194,9 @@ def test_a_program_built_elsewhere_needs_a_shared_runtime_and_ptx(tmp_path, capf
     for flags in ["-arch=sm_80"], ["-gencode=arch=compute_90,code=sm_90", *shared]:
         with pytest.raises(TiletwinError, match=r"-cudart shared .*code=compute_90a"):
             build_and_run(*flags)
+
+
+@pytest.mark.slow
+def test_the_quick_start_of_curand_gives_nvidias_numbers(capfd):
+    session, _ = run(files=[CALLS.with_name("curand.cu")])
+    assert capfd.readouterr().out == "2048\n" and not session.errors

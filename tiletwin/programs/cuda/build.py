@@ -125,7 +125,8 @@ def _runtime_headers(scratch: Path) -> str:
 def _compile(source: Path, flags: Sequence[str], gpu: Gpu, scratch: Path) -> dict[str, bytes]:
     """Compile one file, unless it was compiled before from the very same files."""
     nvcc, target = cuda_tool("nvcc"), gpu.arch.replace("sm_", "compute_")
-    command = [str(nvcc), "-c", "-lineinfo", "--no-compress", "-Xcompiler", "-g1", *flags]
+    command = [str(nvcc), "-c", "-lineinfo", "--no-compress", "-Xcompiler", "-g1"]
+    command += [f"-I{NATIVE / 'overrides'}", *flags]
     command += [f"-gencode=arch={target},code={target}", _as_operand(source)]
     settings = {
         name: value for name, value in os.environ.items() if re.search("^NVCC_|CPATH", name)
