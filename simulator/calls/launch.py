@@ -23,10 +23,10 @@ from tiletwin.simulator.loader.arguments import Arguments, as_numpy
 from tiletwin.simulator.loader.breakpoints import with_breakpoint
 from tiletwin.simulator.machine.address_space import LaunchMemory
 from tiletwin.simulator.machine.blocks import Uninitialized
+from tiletwin.simulator.machine.limits import MaxSteps
 from tiletwin.simulator.machine.scheduler import MAX_CHECKED_CTAS, Machine
 from tiletwin.simulator.replay.rounds import run_in_rounds, run_plainly
 
-MAX_STEPS = 1_000_000
 MAX_CTAS = 2**24
 
 
@@ -47,7 +47,7 @@ def launch(
     buffers: Iterable[Buffer] = (),
     overlaps_previous: bool = False,
     stop_at: int | str | None = None,
-    max_steps: int | None = MAX_STEPS,
+    max_steps: MaxSteps = "auto",
     progress: Progress | None = None,
     waive: Iterable[str] = (),
     checks: bool = True,
@@ -65,7 +65,8 @@ def launch(
     buffers: names for parts of dynamic shared memory, for findings to use.
     overlaps_previous: a programmatic dependent launch, which needs `griddepcontrol.wait`.
     stop_at: pause before a line, a "file:line" or each "barrier". See `Run.stop`.
-    max_steps: the instructions that one CTA's warps may run, or None for no limit.
+    max_steps: the instructions that one CTA's warps may run, or None for no limit. With "auto" a
+        CTA goes on for as long as its loops' counters close in on their bounds.
     progress: called with the fraction that is done, as clusters end.
     waive: findings to leave out, as "race:kernel.cu:12", "race:12" or "race". See `Run.waived`.
     checks: with False, compute only the values, and report only what ends the run.
@@ -86,8 +87,8 @@ def launch(
     args = as_numpy(args)
     as_integer(seed, "seed")
     waivers = parse_waivers(waive)
-    if max_steps is not None and as_integer(max_steps, "max_steps") < 1:
-        raise InvalidValueError(f"max_steps is {max_steps}, but must be 1 or more, or None.")
+    if max_steps not in (None, "auto") and as_integer(max_steps, "max_steps") < 1:
+        raise InvalidValueError(f"max_steps is {max_steps}, but must be 1 or more, 'auto' or None.")
     loaded, geometry, layout = prepare(
         source, entry, gpu, grid, block, cluster, shared_bytes, buffers
     )

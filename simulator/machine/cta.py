@@ -66,6 +66,7 @@ class Cta(CtaView):
         self.serial: int = cluster.serial * math.prod(machine.cluster_shape) + rank
         self.threads = math.prod(machine.geometry.block)
         self.steps = 0
+        self.steps_granted = 0  # those that count toward no limit, since they made headway
         # The index along each axis, as a register: of this CTA and of those that follow it.
         self.indices: list[int | Array] = list(index)
         if (batch := machine.batch) is not None:

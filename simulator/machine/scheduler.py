@@ -17,12 +17,11 @@ from tiletwin.reference.base.occupancy import occupancy
 from tiletwin.reference.base.progress import Tally
 from tiletwin.simulator.checks import CHECKS
 from tiletwin.simulator.checks.deadlock import report_deadlock
-from tiletwin.simulator.checks.endless import find_endless_loop
 from tiletwin.simulator.core.accesses import History, Site
 from tiletwin.simulator.core.events import Checks
 from tiletwin.simulator.core.findings import Findings, SourceLine, Trap, Waiver
 from tiletwin.simulator.core.kernel import Kernel
-from tiletwin.simulator.core.shadow import CTA_BITS, TICK_BITS
+from tiletwin.simulator.core.shadow import CTA_BITS
 from tiletwin.simulator.core.shared_layout import SharedLayout
 from tiletwin.simulator.core.stretches import Memo, Stretch
 from tiletwin.simulator.core.timeline import Timeline
@@ -32,6 +31,7 @@ from tiletwin.simulator.machine.address_space import LaunchMemory
 from tiletwin.simulator.machine.batch import Batch
 from tiletwin.simulator.machine.cta import Cluster, Cta
 from tiletwin.simulator.machine.execution import run_warp
+from tiletwin.simulator.machine.limits import MaxSteps, check_limits
 from tiletwin.simulator.machine.warp import Warp
 
 MAX_CHECKED_CTAS = 2**CTA_BITS  # followers do not count
@@ -39,6 +39,9 @@ MAX_PENDING = 4096  # asynchronous operations; beyond this the oldest completes
 
 # Races are found from order and not from overlap, so two clusters at a time are enough.
 _RUNNING_CLUSTERS = 2
+_LONGEST_TURN = 20_000
+_STEPS_PER_REPORT = 2000
+_UNMEASURED_STEPS = 4_000_000  # of followers, which is some seconds with no progress to show
 _FRUITLESS_POLLS = 2000  # when nothing else can run, a polling loop gets this many more turns
 
 
@@ -68,7 +71,7 @@ class Machine(MachineView):
         *,
         seed: int,
         overlaps_previous: bool,
-        max_steps: int | None,
+        max_steps: MaxSteps,
         tally: Tally,
         is_checked: bool,
         waivers: Sequence[Waiver] = (),
@@ -106,6 +109,8 @@ class Machine(MachineView):
         self.max_steps = max_steps
         self.tally = tally  # of clusters
         self._started = 0
+        self._cluster_steps = 0  # of the last to end
+        self._next_report = _STEPS_PER_REPORT
         self._changes_when_stuck = 0
         # Some seeds finish asynchronous work promptly, and others only when nothing else can run.
         self._promptness = self.random.choice([0.0, 0.05, 0.5])
@@ -185,6 +190,7 @@ class Machine(MachineView):
             self.checks.end_cluster(cta.cluster)
             for peer in cta.cluster.ctas:
                 peer.free()
+            self._cluster_steps = sum(peer.steps for peer in cta.cluster.ctas)
             self.tally.add(1)
 
     @property
@@ -211,7 +217,9 @@ class Machine(MachineView):
         warp = next(islice(self.ready, self.random.randrange(len(self.ready)), None))
         changes = self.changes
         # A warp that nobody hears from gets ever longer turns, so an endless loop shows quickly.
-        taken = run_warp(warp, self.random.choice([8, 64, 512]) + warp.idle_steps)
+        taken = run_warp(
+            warp, self.random.choice([8, 64, 512]) + min(warp.idle_steps, _LONGEST_TURN)
+        )
         warp.idle_steps = warp.idle_steps + taken if self.changes == changes else 0
         warp.cta.steps += taken
         self.steps += taken
@@ -220,28 +228,22 @@ class Machine(MachineView):
             for cta in warp.cta.cluster.ctas if batch.rows > 1 else ():
                 cta.forget_followers()
         if warp.live:
-            self._check_limits(warp)
+            check_limits(warp)
+            if self.steps >= self._next_report:
+                self._report_progress(warp.cta.cluster)
 
-    def _check_limits(self, warp: Warp) -> None:
-        if warp.cta.steps > warp.cta.next_loop_check and not self.failed:
-            warp.cta.next_loop_check = 2 * warp.cta.steps
-            if endless := find_endless_loop(warp.cta):
-                self.fail(*endless)
-        limit = self.max_steps
-        fix = "Check the loop's exit condition. If the work is real, raise max_steps."
-        if limit is not None and warp.idle_steps > limit // 4:
-            problem = f"{warp} has run {warp.idle_steps} instructions with no store or barrier"
-        elif limit is not None and warp.cta.steps > limit:
-            problem = f"the warps of {warp.cta} have run over {limit} instructions"
-        elif self.history.now() > 2**TICK_BITS - 2**24:
-            problem = f"the launch has made {self.history.now()} accesses, which is the limit."
-            trap = Trap("limit", problem, "Run fewer CTAs, by choosing some with ctas=.")
-            self.fail(trap, warp.step_of(warp.path).where)
+    def _report_progress(self, cluster: Cluster) -> None:
+        """Take the running cluster to be as long as the last one that ended."""
+        self._next_report = self.steps + _STEPS_PER_REPORT
+        tally, steps = self.tally, sum(cta.steps for cta in cluster.ctas)
+        if tally.progress is None:
             return
-        else:
-            return
-        where = warp.step_of(warp.path).where if warp.path.suspended else self.kernel.loop_at(warp)
-        self.fail(Trap("endless-loop", f"{problem}, and this loop has not ended.", fix), where)
+        share, followers = 0.0, self.batch.followers if self.batch else 0
+        if self._cluster_steps:
+            share = min(steps / self._cluster_steps, 0.99)
+        elif self.batch and steps * followers > _UNMEASURED_STEPS:
+            self.batch.dismiss()  # the leader ends much sooner alone, and then the rest is known
+        tally.progress((tally.done + share * (1 + followers)) / tally.total)
 
     def _get_unstuck(self) -> None:
         """Nothing can run. Try what a GPU would do in time, and report a deadlock if that fails."""

@@ -11,6 +11,8 @@ from itertools import groupby
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.integers import round_up
+from tiletwin.simulator.core.extents import extent_of
 from tiletwin.simulator.machine.batch import Batch, Reduction, Touch
 from tiletwin.simulator.machine.global_memory import Allocation
 
@@ -18,6 +20,8 @@ from tiletwin.simulator.machine.global_memory import Allocation
 _READ, _REDUCED, _WRITTEN = 1, 2, 4
 _WIDEST_CELL = 16
 _PAGE_BITS = 16
+_SMALL_BYTES = 64 << 20  # numpy's own memory is quicker, but may come in huge pages
+_DENSE = 8  # where one piece in so many is written, counting the marks is quicker than sorting
 
 
 class Clash(Exception):
@@ -29,7 +33,10 @@ class Clash(Exception):
 
 def _lazy_zeros(size: int) -> Array:
     """At least `size` bytes, of which only the pages that are touched take any memory."""
-    return np.frombuffer(mmap.mmap(-1, (size // mmap.PAGESIZE + 1) * mmap.PAGESIZE), np.uint8)
+    size = round_up(size + 1, mmap.PAGESIZE)
+    if size < _SMALL_BYTES:
+        return np.zeros(size, np.uint8)
+    return np.frombuffer(mmap.mmap(-1, size), np.uint8)
 
 
 class _Backup:
@@ -43,11 +50,12 @@ class _Backup:
         self._saved = np.zeros((len(allocation.data) >> _PAGE_BITS) + 1, bool)
 
     def save(self, offsets: Array) -> None:
-        pages = offsets >> _PAGE_BITS
-        if self._saved.take(pages).all():
+        low, high, _ = extent_of(offsets)
+        span = slice(low >> _PAGE_BITS, (high >> _PAGE_BITS) + 1)
+        if self._saved[span].all():
             return
         touched = np.zeros_like(self._saved)
-        touched[pages] = True
+        touched[offsets >> _PAGE_BITS] = True
         for page in np.flatnonzero(touched & ~self._saved).tolist():
             for now, first, start in self._planes:
                 first[_page(page, start)] = now[_page(page, start)]
@@ -90,10 +98,11 @@ class _Cells:
 
         # Whether a cluster races with itself depends on which of its accesses meet in a cell that
         # it writes. A follower's must meet wherever the leader's do, and nowhere else.
-        again = np.flatnonzero(is_written[which] & (firsts[which] != np.arange(len(which))))
-        batch.peel(cells.take(again, axis=1) != cells.take(firsts[which[again]], axis=1))
-        marked = np.sort(np.hstack([2 * self.written, 2 * self.read + 1]), axis=1)
-        batch.peel(marked[:, 1:] >> 1 << 1 == marked[:, :-1])
+        if np.count_nonzero(cells - cells[0] != cells[:, :1] - cells[0, 0]):  # not just shifted
+            again = np.flatnonzero(is_written[which] & (firsts[which] != np.arange(len(which))))
+            batch.peel(cells.take(again, axis=1) != cells.take(firsts[which[again]], axis=1))
+            marked = np.sort(np.hstack([2 * self.written, 2 * self.read + 1]), axis=1)
+            batch.peel(marked[:, 1:] >> 1 << 1 == marked[:, :-1])
 
 
 def _cut(offsets: Array, size: int, cell: int, rows: int) -> Array:
@@ -126,10 +135,7 @@ class Ledger:
         used = {a: _Cells(log, batch) for a, log in batch.touches.items() if a in self.watched}
         kept = batch.staying if 0 < batch.followers < batch.rows - 1 else slice(batch.followers + 1)
         for allocation, cells in used.items():
-            written = np.sort(cells.written[kept], axis=None)
-            if np.count_nonzero(written[1:] == written[:-1]):
-                raise Clash
-            self._claim(allocation, written, cells.size, _WRITTEN)
+            self._claim_alone(allocation, cells.written[kept].ravel(), cells.size)
             self._claim(allocation, cells.read[kept], cells.size, _READ)
         for allocation, reductions in batch.reductions.items():
             self._reduce(allocation, reductions, batch, kept)
@@ -148,16 +154,36 @@ class Ledger:
 
     def _claim(self, allocation: Allocation, offsets: Array, size: int, use: int) -> None:
         """Mark pieces with a use, or with 0 only make sure that they have none."""
-        if allocation not in self._uses:
-            self._uses[allocation] = _lazy_zeros(len(allocation.data))
         word = min(size, 8)
-        uses = self._uses[allocation].view(f"u{word}")
+        uses = self._uses_of(allocation).view(f"u{word}")
         mark = uses.dtype.type(int.from_bytes(bytes([use]) * word))
         index = _cut(offsets.ravel(), size, word, 1) >> word.bit_length() - 1
         found = uses.take(index)
         if np.count_nonzero(found if use == _WRITTEN else found & ~mark):
             raise Clash
         uses[index] = mark
+
+    def _claim_alone(self, allocation: Allocation, offsets: Array, size: int) -> None:
+        """Mark pieces as written, no two of which may be the same."""
+        if not offsets.size:
+            return
+        low, high = int(offsets.min()), int(offsets.max()) + size
+        if high - low > _DENSE * size * len(offsets):
+            self._claim(allocation, offsets, size, _WRITTEN)
+            ordered = np.sort(offsets)
+            are_distinct = not np.count_nonzero(ordered[1:] == ordered[:-1])
+        else:
+            before = np.count_nonzero(self._uses_of(allocation)[low:high])
+            self._claim(allocation, offsets, size, _WRITTEN)
+            gained = np.count_nonzero(self._uses_of(allocation)[low:high]) - before
+            are_distinct = bool(gained == size * len(offsets))
+        if not are_distinct:
+            raise Clash
+
+    def _uses_of(self, allocation: Allocation) -> Array:
+        if allocation not in self._uses:
+            self._uses[allocation] = _lazy_zeros(len(allocation.data))
+        return self._uses[allocation]
 
     def _reduce(
         self, allocation: Allocation, log: list[Reduction], batch: Batch, kept: Array | slice

@@ -15,6 +15,7 @@ from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.banks import BankTallies
 from tiletwin.simulator.machine.batch import MAX_LOG_BYTES, Batch
 from tiletwin.simulator.machine.global_memory import Allocation
+from tiletwin.simulator.machine.limits import idle_limit
 from tiletwin.simulator.machine.scheduler import Machine
 from tiletwin.simulator.replay.ledger import Clash, Ledger
 
@@ -95,7 +96,7 @@ class _Rounds:
         if machine.failed or (batch.took_detours and machine.findings.awaits_excuses(marks[0])):
             batch.dismiss()
         elif machine.max_steps is not None:  # a follower that may be over the limit must find out
-            batch.peel(batch.extra_steps > max(machine.max_steps // 4 - machine.steps + start, 0))
+            batch.peel(batch.extra_steps > idle_limit(machine.max_steps) // 2)
         with np.errstate(all="ignore"):
             self._ledger.settle(batch)
 
