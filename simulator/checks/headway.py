@@ -21,15 +21,16 @@ class Headway:
 
     def __init__(self, cta: CtaView) -> None:
         self._cta = cta
-        self._places: dict[int, _Place] = {}
-        self._steps = 0
+        self._places: dict[int, tuple[_Place, int]] = {}  # with the steps that each had taken
 
-    def is_made(self, steps: int) -> bool:
+    def is_made(self) -> bool:
         """Whether some warp has come nearer to its end since the last call, and none gone back."""
-        places = {warp.index: _place_of(warp) for warp in self._cta.warps if warp.live}
+        places = {w.index: (_place_of(w), w.steps) for w in self._cta.warps if w.live}
         before, self._places = self._places, places
-        taken, self._steps = steps - self._steps, steps
-        moves = [_move(before.get(index, []), place, taken) for index, place in places.items()]
+        moves = []
+        for index, (place, steps) in places.items():
+            old_place, old_steps = before.get(index, ([], 0))
+            moves.append(_move(old_place, place, steps - old_steps))
         return -1 not in moves and (1 in moves or len(places) < len(before))
 
 

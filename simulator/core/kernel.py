@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.shared_memory import Buffer
@@ -16,6 +16,16 @@ from tiletwin.simulator.ptx.syntax import Function, Instruction, Operand
 if TYPE_CHECKING:
     from tiletwin.simulator.core.stretches import Stretch
     from tiletwin.simulator.core.views import WarpView
+
+
+class Reach(NamedTuple):
+    """Where a plain `ld` or `st` goes: `size` bytes, at the register `slot` plus `offset`."""
+
+    space: str
+    slot: int
+    offset: int
+    size: int
+    writes: bool
 
 
 @dataclass(slots=True)
@@ -38,6 +48,7 @@ class Step:
     stretch: "Stretch | None" = None  # the arithmetic that starts here, to be run in one go
     is_batched: bool = False  # its registers may have a row for each cluster of a batch
     defers: bool = False  # it puts its arithmetic off, and itself sees to what others have put off
+    reach: Reach | None = None
     block_end: int = 0  # the first step after its basic block
     rank: int = -1  # its place in the order of `flow`, if it can be reached
 

@@ -125,6 +125,7 @@ class WarpView(Stateful):
     id: WarpId
     clocks: WarpClocks
     live: int
+    steps: int
     path: Path
     paths: list[Path]
     registers: list[Array]

@@ -26,7 +26,7 @@ from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import SCOPES, Scope
 from tiletwin.simulator.core.extents import REMEMBERED_PATTERNS
 from tiletwin.simulator.core.findings import SourceLine
-from tiletwin.simulator.core.kernel import Routine
+from tiletwin.simulator.core.kernel import Reach, Routine
 from tiletwin.simulator.core.lanes import ALL_LANES, Lanes, lanes_of
 from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import (
@@ -148,6 +148,7 @@ class Decoder:
         self.is_solitary = True  # see `Kernel.is_solitary`
         self.defers = False  # see `Step.defers`
         self.slots: dict[Operand, int] = {}
+        self.reach: Reach | None = None
         self.sources: list[int] = []
         self.results: list[int] = []
         self.carried: list[int] = []  # see `Step.carried`

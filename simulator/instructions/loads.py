@@ -14,6 +14,7 @@ from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import GPU
 from tiletwin.simulator.core.doubts import masks_from, masks_into
 from tiletwin.simulator.core.findings import Trap
+from tiletwin.simulator.core.kernel import Reach
 from tiletwin.simulator.core.lanes import ALL_LANES, Lanes, lanes_of
 from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.instructions.decoder import Decoder, Pointer, instruction
@@ -185,6 +186,7 @@ def ld(d: Decoder) -> Action:
     modifiers = d.instruction.modifiers
     is_cached = not (ordering.scope or "cg" in modifiers or "cv" in modifiers)
     site = _site_of(d, "load", ordering, is_cached=is_cached, non_coherent="nc" in modifiers)
+    d.reach = None if ordering.scope else Reach(space, pointer.slot, pointer.offset, size, False)
 
     def run(warp: Warp, lanes: Lanes) -> Waits | None:
         addresses, access = pointer.addresses(warp, lanes), warp.access(site, lanes)
@@ -221,14 +223,16 @@ def st(d: Decoder) -> Action:
     count, type = take_vector(d), d.take_type()
     sources = [d.source(item, type, or_wider=True) for item in d.items(values, count)]
     site = _site_of(d, "store", ordering)
+    size = count * storage(type).itemsize
     d.carried = [slot for slot in sources if slot != pointer.slot]
+    d.reach = Reach(space, pointer.slot, pointer.offset, size, True)
 
     def run(warp: Warp, lanes: Lanes) -> None:
         pack = partial(bytes_of, warp, sources, lanes, type)
         write = partial(store, space, pointer.addresses(warp, lanes))
         from_registers(warp.access(site, lanes), sources, pack, write)
 
-    return kept_in_variable(d, address, pointer, count * storage(type).itemsize, "store", run)
+    return kept_in_variable(d, address, pointer, size, "store", run)
 
 
 def require_whole_warp(warp: Warp, lanes: Lanes, name: str) -> None:

@@ -289,6 +289,7 @@ class Linker:
         step.members, step.targets, step.operands = d.members, tuple(d.targets), d.arithmetic_on
         step.is_batched, step.defers, step.slots = d.is_batched, d.defers, d.slots
         step.carried, step.async_sources = tuple(d.carried), tuple(d.async_sources)
+        step.reach = d.reach
         self._is_solitary &= d.is_solitary
         if (guard := instruction.guard) is not None:
             step.guard_is_negated = isinstance(guard, Not)

@@ -89,7 +89,7 @@ class Batch:
         self.logged_bytes = 0
         self.overflowed = self.took_detours = False
         self.emptied_at: int | None = None  # the machine's steps when it found no follower left
-        self._watched = watched
+        self.watched = watched
         self._before_write = before_write
 
     def agree(self, values: Array) -> Array:
@@ -151,15 +151,15 @@ class Batch:
         return offsets if self.followers else offsets[0]
 
     def _prepare_write(self, allocation: "Allocation", offsets: Array) -> None:
-        self._watched.add(allocation)
+        self.watched.add(allocation)
         self._before_write(allocation, offsets)
 
     def _count(self, logged: Array) -> None:
         if not self.followers:
             return
         self.logged_bytes += logged.nbytes
-        if self.logged_bytes > MAX_LOG_BYTES // 4 and not self._watched.issuperset(self.touches):
-            for allocation in self.touches.keys() - self._watched:
+        if self.logged_bytes > MAX_LOG_BYTES // 4 and not self.watched.issuperset(self.touches):
+            for allocation in self.touches.keys() - self.watched:
                 self.unlogged.add(allocation)
                 self.logged_bytes -= sum(x.offsets.nbytes for x in self.touches.pop(allocation))
         if self.logged_bytes > MAX_LOG_BYTES:

@@ -6,7 +6,7 @@ from tiletwin.simulator.checks.undefined import follow_doubts
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
 from tiletwin.simulator.core.paths import Path
-from tiletwin.simulator.machine.detours import is_unheard, take_detour
+from tiletwin.simulator.machine.detours import take_detour
 from tiletwin.simulator.machine.warp import Warp
 
 
@@ -54,8 +54,8 @@ def _run_block(warp: Warp, path: Path) -> int:
         if step.guard is not None:
             guard = registers[step.guard]
             if guard.ndim > 1:
-                if _parts_batch(warp, guard, on_path) and is_unheard(warp, step):
-                    return pc - start + take_detour(warp, path)
+                if _parts_batch(warp, guard, on_path) and (taken := take_detour(warp, path)):
+                    return pc - start + taken
                 warp.agree(on_path.pick(guard))
                 guard = guard[0]
             true = lanes_where(guard).bits

@@ -29,7 +29,7 @@ def check_limits(warp: Warp) -> None:
         if endless := find_endless_loop(cta):
             machine.fail(*endless)
         elif max_steps == "auto" and cta.steps < idle_limit(max_steps) // 2:
-            cta.state(Headway).is_made(cta.steps)  # for the first comparison
+            cta.state(Headway).is_made()  # for the first comparison
     if machine.history.now() > 2**TICK_BITS - 2**24:
         problem = f"the launch has made {machine.history.now()} accesses, which is the limit."
         trap = Trap("limit", problem, "Run fewer CTAs, by choosing some with ctas=.")
@@ -43,7 +43,7 @@ def check_limits(warp: Warp) -> None:
         problem = f"the warps of {cta} have run over {cta.steps_granted + limit} instructions"
     else:
         return
-    if max_steps == "auto" and cta.state(Headway).is_made(cta.steps):
+    if max_steps == "auto" and cta.state(Headway).is_made():
         cta.steps_granted = cta.steps
         for other in cta.warps:
             other.idle_steps = 0

@@ -221,6 +221,7 @@ class Machine(MachineView):
             warp, self.random.choice([8, 64, 512]) + min(warp.idle_steps, _LONGEST_TURN)
         )
         warp.idle_steps = warp.idle_steps + taken if self.changes == changes else 0
+        warp.steps += taken
         warp.cta.steps += taken
         self.steps += taken
         if (batch := self.batch) and not batch.followers and batch.emptied_at is None:

@@ -55,6 +55,7 @@ class Warp(WarpView):
         self.deferred: set[int] = set()  # registers that are stale until `catch_up` is called
         self.catch_up = lambda: None
         self.local = LocalMemory()
+        self.steps = 0
         self.idle_steps = 0  # since it last changed anything that another warp could see
 
     def __str__(self) -> str:

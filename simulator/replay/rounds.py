@@ -64,12 +64,13 @@ class _Rounds:
         self._rows = min(_FIRST_ROWS, self._most_rows)
         self._credit = _ALLOWED_WASTE * len(firsts)  # in clusters' worth of time
         self._attempts = 0
+        self._shadow_is_true = True  # it has heard of every access, and of no other
 
     def run(self) -> Machine:
         machine = self._machine
         while self._groups and not machine.failed:
             is_worthwhile = self._rows > 1 and (self._credit > 0 or self._attempts < _FREE_ROUNDS)
-            if not (is_worthwhile or machine.followers):  # so the shadow has seen every access
+            if not is_worthwhile and self._shadow_is_true:
                 rest = np.sort(np.concatenate([group for _, group in self._groups]))
                 return run_plainly(machine, self._firsts[rest])
             _, group = heapq.heappop(self._groups)
@@ -104,6 +105,8 @@ class _Rounds:
             raise Clash  # little is lost, and the plain path says what the other clusters did
 
         steps, count = machine.steps - start, batch.followers
+        if count or (batch.took_detours and batch.unlogged):
+            self._shadow_is_true = False
         if count:
             machine.findings.repeat(marks[0], count)
             banks.repeat(marks[1], count)

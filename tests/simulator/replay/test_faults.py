@@ -26,6 +26,10 @@ FAULTS = {
     "strays past the end": ("y[i + odd * 1000] = 1;", STRAY),
     "strays in an atomic": ("atomicAdd(y - odd, 1);", STRAY),
     "strays in shared memory": ("s[tid + odd] = 1; __syncthreads(); y[i] = s[1];", STRAY),
+    "strays in a loop": (
+        "int v = 0; for (int j = 9 * odd; j; --j) v += flags[j]; y[i] = v;",
+        STRAY,
+    ),
     "is misaligned": ("*(int*)((char*)(y + i) + odd) = 1;", ("error", "misaligned")),
     "asserts": ("y[i] = 1; if (odd) __trap();", ("error", "trap")),
     "never ends": (

@@ -38,6 +38,11 @@ BODIES = {
     "branches on data": "y[i] = x[i] > 0 ? sqrtf(x[i]) * x[i] : floorf(9 * x[i]) / 7;",
     "loops on data": "unsigned n = __float_as_uint(x[i]) % 99 + 1, c = 0;"
     "while (n > 1) n = n % 2 ? 3 * n + 1 : n / 2, ++c; y[i] = c;",
+    "sums a ragged row": "float v = 0; for (int j = __float_as_uint(x[i]) % 9; j; --j) v += x[j];"
+    "y[i] = v;",
+    "searches": "int j = 0; while (j < 384 && x[j] < x[i]) j += 1 + j % (tid + 1); y[i] = j;",
+    "uses its stack": "float t[4] = {}; for (int j = 0; j < 9; ++j) if (x[(i + j) % 384] > 0)"
+    "t[(tid + j) % 4] += sqrtf(x[j]); y[i] = t[tid % 3];",
     "one value from all": "y[blockIdx.x] = x[blockIdx.x];",
 }
 

@@ -12,6 +12,15 @@ THREADS, CTAS = 64, 6
 # `v` is a thread's running value, and so is data. `odd` is 1 in some CTAs, as only memory tells.
 OWN = ["tid", "tid", "tid ^ 1", "63 - tid", "tid ^ 32 * odd", "tid & ~odd", "v % 64"]
 GLOBAL = [f"base + ({index})" for index in OWN] + ["base + tid + 64 * odd", "tid"]
+IN_A_LOOP = [
+    *(
+        "v = v * 3 + n",
+        "v += table[(v + n) % 64]",
+        "v += table[60 + n * odd]",
+        "v += x[base + tid]",
+    ),
+    *("mine[(tid + n) % 4] += v, v ^= mine[1]", "v += 99 / (n + tid)", "v += s[tid]"),
+]
 CONDITIONS = ["odd", "v & 1", "tid < 40", "base + tid < 300", "blockIdx.x % 2"]
 
 
@@ -29,7 +38,7 @@ simple = st.one_of(
     _filled("atomicAdd(&s[{}], v);", OWN),
     _filled("mine[{}] += v; v ^= mine[2];", ["tid % 4", "v % 4"]),
     _filled("v = {};", ["v * 5 + 1", "twisted(v)", "v % 3 ? v / 3 : v * v"]),
-    st.just("for (unsigned n = v % 5; n; --n) v = v * 3 + n;"),
+    _filled("for (unsigned n = v % 5; n; --n) {};", IN_A_LOOP),
 )
 statements = st.one_of(
     simple,
