@@ -74,7 +74,7 @@ class Device:
         self.locate: Callable[[], SourceLine] = calling_line  # the host's line, for findings
         self.sift: Callable[[list[Finding]], list[Finding]] = list  # what to keep of a launch's
         self.touched: Touched = {}  # by the latest work
-        self._races = StreamRaces()
+        self.races: StreamRaces[Block] = StreamRaces()
         self._last_written: dict[Stream, list[Block]] = {}
         self._streams_made = 0
 
@@ -143,7 +143,7 @@ class Device:
     def release(self, block: Block, where: SourceLine | None) -> None:
         """Free a block that is known to be live."""
         self.space.free(block, where)
-        self._races.forget(block)
+        self.races.forget(block)
 
     def variable(self, kernel: str | os.PathLike[str] | Source, name: str) -> Array:
         """The bytes of a `__device__` or `__constant__` variable, to read or to change in place."""
@@ -247,7 +247,7 @@ class Device:
         """Make all later work follow a stream or an event, or else everything so far."""
         moment = self.record(what) if isinstance(what, Stream) else what or self.streams.everything
         self.streams.host = self.streams.host.join(moment)
-        self._races.forget_before(self.streams.host)
+        self.races.forget_before(self.streams.host)
 
     def spend(self, seconds: float, stream: Stream | None = None) -> None:
         """Move a stream's clock on. All simulated time passes here."""
@@ -288,7 +288,7 @@ class Device:
         work = Work(name, where, stream, self.streams.serial)
         for block, touches in touched.items():
             if not block.is_freed:
-                self._races.check(block, block.describe, work, touches, now, findings)
+                self.races.check(block, block.describe, work, touches, now, findings)
         self.touched = touched
         self._last_written[stream] = [b for b in touched if any(t.writes for t in touched[b])]
 

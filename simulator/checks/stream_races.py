@@ -1,11 +1,13 @@
 """Find work in two streams that touches the same bytes, with no event between the two."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from tiletwin.simulator.core.findings import Findings, SourceLine
 from tiletwin.simulator.core.footprints import Touch
 from tiletwin.simulator.core.streams import Moment, Stream
+
+Memory = TypeVar("Memory", bound=Hashable)
 
 _RECENT = 32
 _FIX = (
@@ -23,15 +25,15 @@ class Work(NamedTuple):
     serial: int
 
 
-class StreamRaces:
+class StreamRaces(Generic[Memory]):
     """What the host has not yet waited for, by the allocation that it touched."""
 
     def __init__(self) -> None:
-        self._open: dict[Hashable, dict[Stream, list[tuple[Work, Touch]]]] = {}
+        self._open: dict[Memory, dict[Stream, list[tuple[Work, Touch]]]] = {}
 
     def check(
         self,
-        memory: Hashable,
+        memory: Memory,
         describe: Callable[[int], str],
         work: Work,
         touches: Sequence[Touch],
@@ -39,18 +41,25 @@ class StreamRaces:
         findings: Findings,
     ) -> None:
         """Compare `work` with whatever `now` does not follow, and then remember it."""
-        by_stream = self._open.setdefault(memory, {})
-        for stream, earlier_ones in by_stream.items():
-            for earlier, theirs in reversed(earlier_ones):
-                if now.is_after(stream, earlier.serial):
-                    break
-                for ours in touches:
-                    if (address := _conflict(ours, theirs)) is not None:
-                        _report(work, ours, earlier, theirs, describe(address), findings)
-        own = by_stream.setdefault(work.stream, [])
+        for earlier, theirs in self.unordered(memory, now):
+            for ours in touches:
+                if (address := _conflict(ours, theirs)) is not None:
+                    _report(work, ours, earlier, theirs, describe(address), findings)
+        own = self._open.setdefault(memory, {}).setdefault(work.stream, [])
         # A loop repeats its accesses, and the latest of them stands for the rest.
         own[-_RECENT:] = [entry for entry in own[-_RECENT:] if entry[1] not in touches]
         own += [(work, touch) for touch in touches]
+
+    def memories(self) -> list[Memory]:
+        return list(self._open)
+
+    def unordered(self, memory: Memory, now: Moment) -> Iterator[tuple[Work, Touch]]:
+        """The accesses to a memory that `now` does not follow."""
+        for stream, entries in self._open.get(memory, {}).items():
+            for work, touch in reversed(entries):
+                if now.is_after(stream, work.serial):
+                    break
+                yield work, touch
 
     def forget_before(self, host: Moment) -> None:
         """Drop the work that the host has waited for, since nothing can race with it now."""
@@ -61,7 +70,7 @@ class StreamRaces:
             if not by_stream:
                 del self._open[memory]
 
-    def forget(self, memory: Hashable) -> None:
+    def forget(self, memory: Memory) -> None:
         self._open.pop(memory, None)
 
 

@@ -17,7 +17,15 @@ KINDS = (
     *("divergence", "endless-loop", "fence", "launch-control", "layout", "lifetime", "limit"),
     *("mbarrier", "misaligned", "out-of-bounds", "phase", "race", "registers", "tensor-memory"),
     *("tma", "trap", "unchecked", "uninitialized", "unspecified"),
-    *("double-free", "host-pointer", "invalid-free", "refused", "stream-race", "use-after-free"),
+    *(
+        "double-free",
+        "host-pointer",
+        "host-race",
+        "invalid-free",
+        "refused",
+        "stream-race",
+        "use-after-free",
+    ),
 )
 
 _QUOTE_WIDTH = 160

@@ -49,6 +49,9 @@ class Spans:
             and np.array_equal(self.ends, other.ends)
         )
 
+    def holds(self, address: int) -> bool:
+        return bool(np.any((self.starts <= address) & (address < self.ends)))
+
     def first_shared(self, other: "Spans") -> int | None:
         """The lowest byte that is in both sets, if there is one."""
         after = np.searchsorted(other.ends, self.starts, side="right")

@@ -106,10 +106,14 @@ void symbols() {
 }
 
 void printing() {
+  int* x;
+  cudaMallocHost(&x, 8);
   say<<<1, 1>>>(1);
   puts("before the wait");
   cudaDeviceSynchronize();
-  cudaLaunchHostFunc(0, [](void* text) { puts(static_cast<char*>(text)); }, (void*)"host function");
+  fill<<<1, 1>>>(x, 4);
+  x[1] = 5;  // beside what the kernel writes
+  cudaLaunchHostFunc(0, [](void* x) { printf("host function %d\n", *static_cast<int*>(x)); }, x);
   cudaDeviceSynchronize();
   say<<<1, 1>>>(2);  // never waited for
 }
@@ -218,7 +222,8 @@ void sticky() {
 
 void fault(const char* name) {
   auto is = [&](const char* other) { return !strcmp(name, other); };
-  int *x = zeros(4), *y, host[8];
+  int *x = zeros(4), *y, *pinned, host[8];
+  cudaMallocHost(&pinned, 4);
   cudaStream_t first, second;
   cudaStreamCreate(&first), cudaStreamCreate(&second), cudaMalloc(&y, 16);
   if (is("out-of-bounds")) fill<<<1, 5>>>(x, 1);
@@ -229,6 +234,8 @@ void fault(const char* name) {
   if (is("host-pointer")) fill<<<1, 1>>>(host, 1);
   if (is("uninitialized")) add<<<1, 4>>>({y, x});
   if (is("stream-race")) fill<<<1, 4, 0, first>>>(x, 1), cudaMemsetAsync(x + 3, 0, 4, second);
+  if (is("early-read")) fill<<<1, 1>>>(pinned, 1), host[0] = *(volatile int*)pinned;
+  if (is("early-write")) cudaMemcpyAsync(x, pinned, 4, cudaMemcpyDefault), *pinned = 2;
   if (is("refused")) return fill<<<1, 2048>>>(x, 1);
   if (is("deadlock")) hang<<<1, 64>>>();
   if (is("crash")) *x = 1;

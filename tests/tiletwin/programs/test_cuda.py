@@ -23,7 +23,7 @@ CALLS = Path(__file__).with_name("calls.cu")
 PRINTED = {
     "memory": "10 11 12 13\n0 7 7 0\n0 11 0 13\ntype 2\ntype 3\ntype 1\ntype 0\ncudaSuccess\n",
     "symbols": "17 5\n",
-    "printing": "before the wait\nkernel 1\nhost function\n",
+    "printing": "before the wait\nkernel 1\nhost function 4\n",
     "graphs": "0 0\n44 44\n",
     "launches": "0 1 0 1\n1 1 1 1\n9 9\n9.0 232448 5\n",
     "tensor_maps": "0\n0 0 0 0 1 2 3 4\n",
@@ -77,6 +77,8 @@ def test_an_h100_does_print_that(tmp_path):
         ("deadlock", "deadlock", "bar.sync", "LaunchTimeout"),
         ("uninitialized", "uninitialized", "void add", None),
         ("long-copy", "out-of-bounds", "cudaMemcpy(host", None),
+        ("early-read", "host-race", "early-read", None),
+        ("early-write", "host-race", "early-write", None),
         ("double-free", "double-free", "cudaFree(x), cudaFree(x)", None),
         ("invalid-free", "invalid-free", "cudaFreeHost(x)", None),
         ("stream-race", "stream-race", "cudaMemsetAsync", None),

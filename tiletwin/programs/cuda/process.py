@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from tiletwin.simulator.machine.regions import HOST_ADDRESSES
 _REQUEST = struct.Struct("96sQ24Q64Q")
 _ORDER = struct.Struct("5Q")
 _Verb = enum.IntEnum(
-    "_Verb", "RETURN SEND RECEIVE SEND_TEXT KEEP PRINT MAP UNMAP CALL FIND", start=0
+    "_Verb", "RETURN SEND RECEIVE SEND_TEXT KEEP PRINT MAP UNMAP PROTECT CALL FIND", start=0
 )
 
 
@@ -42,6 +42,7 @@ class Process:
         self.child = child
         self._channel, self._shared_file = channel, file
         self._kept: dict[str, int] = {}
+        self.before_access: Callable[[int], None] = lambda address: None
 
     def next_request(self) -> Request:
         name, thread, *rest = _REQUEST.unpack(self._receive(bytearray(_REQUEST.size)))
@@ -51,11 +52,13 @@ class Process:
         self._order(_Verb.RETURN, value % 2**64)
 
     def read(self, address: int, size: int) -> Array:
+        self.before_access(address)
         self._order(_Verb.SEND, address, size)
         data: Array = self._receive(np.empty(size, np.uint8))
         return data
 
     def write(self, address: int, data: bytes | Array) -> None:
+        self.before_access(address)
         self._order(_Verb.RECEIVE, address, len(data), payload=data)
 
     def unpack(self, layout: str, address: int) -> tuple[Any, ...]:
@@ -89,6 +92,9 @@ class Process:
         if not self._word():
             return None
         return np.frombuffer(mmap.mmap(self._shared_file, size, offset=address), np.uint8)
+
+    def protect(self, address: int, size: int, access: int) -> None:
+        self._order(_Verb.PROTECT, address, size, access)
 
     def unshare(self, address: int, size: int) -> None:
         self._order(_Verb.UNMAP, address, size)

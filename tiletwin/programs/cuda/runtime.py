@@ -15,6 +15,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
 from cuda.bindings.runtime import cudaError_t
 
 from tiletwin.programs.cuda.graphs import Capture
+from tiletwin.programs.cuda.guard import Guard
 from tiletwin.programs.cuda.host_lines import HostLines
 from tiletwin.programs.cuda.modules import Function, Module
 from tiletwin.programs.cuda.process import Process, Request
@@ -111,6 +112,7 @@ class Runtime:
         self.device, self.gpu = self.session.device, self.session.device.gpu
         self.request = Request("", 0, (), ())
         self.device.locate = self.line
+        self.guard = Guard(self.device, self.process)
         self._handles = count(0x1000, 16)
 
     @property
@@ -122,7 +124,10 @@ class Runtime:
         outer = self.request
         while (request := self.process.next_request()).name:
             self.request = request
-            self.process.answer(self._answer(request))
+            value = self._answer(request)
+            self.guard.update()
+            self.session.show_new_findings()
+            self.process.answer(value)
         self.request = outer
 
     def line(self) -> SourceLine:

@@ -75,7 +75,7 @@ def copy(rt: Runtime, target: Place, source: Place, kind: int, stream: Stream | 
     work, queue = copy_work(rt, target, source, kind), stream or rt.stream(0)
     rt.enqueue(queue, work)
     blocks = [rt.device.space.find(place.address) for place in (target, source)]
-    on_host = [block is None or block.kind == "pinned" for block in blocks]
+    on_host = [block is None or block.address < HOST_ADDRESSES.stop for block in blocks]
     is_staged = blocks[0] is None and not any(target.address in x for x in rt.registered)
     if queue not in rt.captures and (any(on_host) if stream is None else is_staged):
         rt.wait_for(queue)
@@ -169,4 +169,7 @@ def memset_2d(
     rt: Runtime, target: int, pitch: int, value: Int, width: int, height: int, stream: int
 ) -> None:
     work = fill_work(rt, Place(target, width, [(height, pitch)]), bytes([value % 256]))
-    rt.enqueue(_stream_if_async(rt, stream) or rt.stream(0), work)
+    chosen = _stream_if_async(rt, stream)
+    rt.enqueue(chosen or rt.stream(0), work)
+    if chosen is None and 0 < target < HOST_ADDRESSES.stop:
+        rt.wait_for(rt.stream(0))  # it blocks if the host can see the memory

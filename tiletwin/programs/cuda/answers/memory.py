@@ -136,6 +136,11 @@ def free_async(rt: Runtime, address: int, stream: Stream) -> None:
         _free(rt, address, is_pinned=False)
 
 
+@answers("tiletwinFault", needs_device=False)
+def judge_fault(rt: Runtime, address: int) -> int:
+    return rt.guard.judge(address)
+
+
 @answers("cudaMemGetInfo", "cuMemGetInfo")
 def get_memory_info(rt: Runtime, free: int, total: int) -> None:
     rt.put(free, "Q", _free_bytes(rt))

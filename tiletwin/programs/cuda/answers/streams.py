@@ -111,8 +111,11 @@ def elapsed_time(rt: Runtime, result: int, start: Event, end: Event) -> None:
 def host_work(rt: Runtime, function: int, *arguments: int) -> Callable[[Stream], None]:
     def work(stream: Stream) -> None:
         rt.flush()
+        rt.guard.inside = rt.device.record(stream)
+        rt.guard.update()
         rt.process.start_callback(function, *arguments)
         rt.serve()
+        rt.guard.inside = None
 
     return work
 

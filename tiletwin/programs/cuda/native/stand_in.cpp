@@ -34,7 +34,7 @@ struct Request {
   void* frames[FRAMES];  // return addresses, from which tiletwin finds the user's line
 };
 
-enum Verb : Word { RETURN, SEND, RECEIVE, SEND_TEXT, KEEP, PRINT, MAP, UNMAP, CALL, FIND };
+enum Verb : Word { RETURN, SEND, RECEIVE, SEND_TEXT, KEEP, PRINT, MAP, UNMAP, PROTECT, CALL, FIND };
 
 struct Order {
   Verb verb;
@@ -81,6 +81,7 @@ void obey(const Order& order) {
       return reply(address == mmap(address, order.size, PROT_READ | PROT_WRITE,
                                    MAP_SHARED | MAP_FIXED_NOREPLACE, shared_file, order.address));
     case UNMAP: munmap(address, order.size); return;
+    case PROTECT: mprotect(address, order.size, order.values[0]); return;
     case CALL: {
       reinterpret_cast<void (*)(Word, Word, Word)>(address)(order.size, order.values[0], order.values[1]);
       Request finished = {};
@@ -114,6 +115,14 @@ Word ask(const char* name, std::initializer_list<Word> words) {
   }
 }
 
+// tiletwin protects the managed and pinned memory that work in a stream may still be using.
+void on_fault(int, siginfo_t* fault, void*) {
+  bool is_protected = fault->si_code == SEGV_ACCERR && getpid() == owner;
+  if (is_protected && ask("tiletwinFault", {Word(fault->si_addr)})) return;
+  signal(SIGSEGV, SIG_DFL);
+  raise(SIGSEGV);
+}
+
 __attribute__((constructor)) void connect_to_tiletwin() {
   const char* files = getenv("TILETWIN_FILES");
   if (!files || sscanf(files, "%d,%d", &channel, &shared_file) != 2) return;
@@ -124,6 +133,9 @@ __attribute__((constructor)) void connect_to_tiletwin() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   rlimit none = {0, 0};
   setrlimit(RLIMIT_CORE, &none);
+  struct sigaction action = {};
+  action.sa_sigaction = on_fault, action.sa_flags = SA_SIGINFO;
+  sigaction(SIGSEGV, &action, nullptr);
 }
 
 // <<<...>>> pushes its sizes, and the kernel's host function pops them. An argument may launch too.
