@@ -90,7 +90,7 @@ def compiler_warnings(source: Source, arch: str) -> tuple[Diagnostic, ...]:
 
 
 def warnings_of(binary: Binary, source: Source) -> tuple[Diagnostic, ...]:
-    ours = {*source.files, "command line"}
+    ours = {*source.files, "command line", ""}
     # Code that was written for NVRTC defines INFINITY and its kin itself, which is no fault.
     found = read_warnings(binary.report)
     return tuple(x for x in found if x.file in ours and PRELUDE not in x.message)

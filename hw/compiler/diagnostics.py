@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-Topic: TypeAlias = Literal["unset", "unused", "other"]
+Topic: TypeAlias = Literal["unset", "unused", "trap", "other"]
 
 _NVRTC = re.compile(r"^(.+?)\((\d+)\): warning (#\d+)(?:-D)?: (.*)$", re.MULTILINE)
 _CLANG = re.compile(r"^(.+?):(\d+):\d+: warning: (.*) \[(-W[^]]+)\]$", re.MULTILINE)
+_TRAP = re.compile(r"Warning: (Cannot perform wmma .*)$", re.MULTILINE)
 _PTXAS = re.compile(r"^(?:ptxas )?(?:.*?line (\d+); )?(error|fatal) *: (.*)$", re.MULTILINE)
 _TOPICS: dict[str, Topic] = {
     **dict.fromkeys(("#549", "-Wuninitialized", "-Wsometimes-uninitialized"), "unset"),
@@ -20,7 +21,7 @@ class Diagnostic:
     """One message. `line` is 0 if it is about the whole file.
 
     The topic is "unset" for a variable that is read before it is set, and "unused" for one that
-    is never read, which changes no result.
+    is never read, which changes no result. It is "trap" for code that was replaced by a trap.
     """
 
     file: str
@@ -40,7 +41,8 @@ def read_warnings(log: str) -> tuple[Diagnostic, ...]:
     """
     found = _NVRTC.findall(log)
     found += [(file, line, code, message) for file, line, message, code in _CLANG.findall(log)]
-    return tuple(
+    traps = tuple(Diagnostic("", 0, text, "trap") for text in dict.fromkeys(_TRAP.findall(log)))
+    return traps + tuple(
         Diagnostic(file, int(line), message, _TOPICS.get(code, "other"))
         for file, line, code, message in dict.fromkeys(found)
     )

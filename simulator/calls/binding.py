@@ -72,6 +72,7 @@ def run(
             buffers=kernel.buffers,
             overlaps_previous=kernel.overlaps_previous,
             replay=replay,
+            assemble=False,  # our tests assemble every kernel
             max_steps=None,  # a persistent CTA's work grows with the problem
             progress=_share(progress, index, len(program.launches)),
         )

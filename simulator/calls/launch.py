@@ -18,6 +18,7 @@ from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.calls.preparation import prepare
 from tiletwin.simulator.calls.run import Run
 from tiletwin.simulator.checks.argument_types import check_argument_types
+from tiletwin.simulator.checks.compiler import report_compilers_view
 from tiletwin.simulator.core.findings import parse_waivers
 from tiletwin.simulator.loader.arguments import Arguments, as_numpy
 from tiletwin.simulator.loader.breakpoints import with_breakpoint
@@ -51,6 +52,7 @@ def launch(
     progress: Progress | None = None,
     waive: Iterable[str] = (),
     checks: bool = True,
+    assemble: bool = True,
     replay: bool = True,
     memory: LaunchMemory | None = None,
 ) -> Run:
@@ -70,6 +72,7 @@ def launch(
     progress: called with the fraction that is done, as clusters end.
     waive: findings to leave out, as "race:kernel.cu:12", "race:12" or "race". See `Run.waived`.
     checks: with False, compute only the values, and report only what ends the run.
+    assemble: with False, do not ask the assembler whether this GPU can run the kernel.
     replay: with False, run every cluster on its own. That gives the same, slowly.
     memory: for `Device.launch` to give. Without it, the launch has a fresh device to itself.
 
@@ -92,6 +95,7 @@ def launch(
     loaded, geometry, layout = prepare(
         source, entry, gpu, grid, block, cluster, shared_bytes, buffers
     )
+    why_not_assembled = refuse_illegal(source, loaded, gpu) if checks and assemble else ""
     if isinstance(uninitialized, np.ndarray | Uninitialized):
         uninitialized = [uninitialized]
     blanks = [x if isinstance(x, Uninitialized) else Uninitialized(x) for x in uninitialized]
@@ -119,6 +123,7 @@ def launch(
             waivers=waivers,
         )
         check_argument_types(loaded, args, machine.findings)
+        report_compilers_view(loaded, why_not_assembled, machine.findings)
         return machine
 
     return Run(

@@ -7,6 +7,8 @@ from tiletwin.simulator.checks.layouts import Layouts
 from tiletwin.simulator.checks.lifetime import Lifetime
 from tiletwin.simulator.checks.phases import Phases
 from tiletwin.simulator.checks.races import Races
+from tiletwin.simulator.checks.registers import Registers
+from tiletwin.simulator.checks.tensor_maps import TensorMaps
 from tiletwin.simulator.checks.tensor_races import TensorRaces
 from tiletwin.simulator.checks.undefined import Undefined
 from tiletwin.simulator.core.events import Check
@@ -20,6 +22,8 @@ CHECKS: tuple[type[Check], ...] = (
     Layouts,
     Races,
     TensorRaces,
+    TensorMaps,
+    Registers,
     Undefined,
     BankTallies,
 )

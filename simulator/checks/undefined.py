@@ -14,7 +14,7 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.alu import OPCODES
-from tiletwin.simulator.core.accesses import Access
+from tiletwin.simulator.core.accesses import Access, Site
 from tiletwin.simulator.core.doubts import (
     Doubt,
     Origin,
@@ -81,34 +81,31 @@ class Undefined(Check):
         if memory.masks is not None:  # on the chip, they may yet be discarded
             memory.masks.put(offsets[:, None] + np.arange(masks.shape[1]), masks, origin)
         elif np.count_nonzero(masks):
-            severity = self._severity_of_copy(memory, masks) if origin.is_copy else "error"
+            severity = self._severity_of_copy(memory, masks, site) if origin.is_copy else "error"
             if severity != "error":
                 padding = " They reach global memory unchanged, as a struct's padding does."
                 origin = origin._replace(message=origin.message + padding)
             report_use(access.warp, site.name, site.where, origin, severity)
 
-    def _severity_of_copy(self, memory: MemoryView, masks: Array) -> Severity:
+    def _severity_of_copy(self, memory: MemoryView, masks: Array, site: Site) -> Severity:
         """PTX has no structs, so go by the pointer's declared type and the shape of the gaps."""
         kernel = self.machine.kernel
         declared = dict(zip(kernel.parameter_names, kernel.parameter_types, strict=True))
         pointer = declared.get(memory.name, "")
         if _NUMBERS.search(pointer):
             return "error"
+        modifiers = set(site.instruction.modifiers if site.instruction else ())
+        if modifiers & {"u8", "b8"} and (pointer or masks.shape[1] > 1):
+            return "note"  # a compiler copies padding as bytes
         if masks.all(axis=1).any():
-            return "warning" if pointer and masks.shape[1] < 4 else "error"
+            return "warning" if pointer and masks.shape[1] <= 4 else "error"
         return "note" if pointer or (masks == masks[0]).all() else "error"
 
-    def shuffle(
-        self, warp: WarpView, lanes: Lanes, givers: dict[int, Lanes], route: Array, to: int
-    ) -> None:
-        doubts, present = warp.doubts, sum(giver.bits for giver in givers.values())
-        mask, origin = no_bits(warp.registers[to]), None
-        for slot, giver in givers.items():
-            if slot in doubts:
-                mask, origin = np.where(giver.mask, doubts[slot].mask, mask), doubts[slot].origin
+    def shuffle(self, warp: WarpView, lanes: Lanes, value: int, route: Array, result: int) -> None:
+        mask, origin = warp.doubts.get(value) or (no_bits(warp.registers[value]), None)
         mask = mask[route]
-        if present != 2**32 - 1:
-            absent = (present >> route & 1 == 0) & lanes.mask
+        if lanes.count < len(route):
+            absent = ~lanes.mask[route] & lanes.mask
             if (readers := lanes_where(absent)).bits:
                 mask |= all_bits(mask, absent)
                 origin = Origin(
@@ -119,7 +116,7 @@ class Undefined(Check):
                     "the value.",
                     is_copy=False,
                 )
-        set_doubt(warp, to, lanes, origin and Doubt(mask, origin))
+        set_doubt(warp, result, lanes, origin and Doubt(mask, origin))
 
     def divide(self, warp: WarpView, lanes: Lanes, divisor: int, result: int) -> None:
         values = warp.registers[divisor]

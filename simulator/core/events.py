@@ -60,9 +60,9 @@ class Check:
         """Of the bytes [piece, size] that have just been written, the bits `masks` mean nothing."""
 
     def shuffle(
-        self, warp: "WarpView", lanes: "Lanes", givers: dict[int, "Lanes"], route: Array, to: int
+        self, warp: "WarpView", lanes: "Lanes", value: int, route: Array, result: int
     ) -> None:
-        """Each of `lanes` takes a register from the lane `route`. `givers` are by their slot."""
+        """Each of `lanes` is about to take the register `value` from the lane `route`."""
 
     def divide(self, warp: "WarpView", lanes: "Lanes", divisor: int, result: int) -> None:
         """An integer is about to be divided by the register `divisor`."""
@@ -80,6 +80,14 @@ class Check:
 
     def join_round(self, warp: "WarpView", round: object, is_of_cluster: bool) -> None:
         """A warp comes to a barrier. All who meet it there come with the same `round`."""
+
+    def fence_tensor_map(self, warp: "WarpView", lanes: "Lanes", address: int | None) -> None:
+        """A tensormap fence acquires the map at `address`, or with None releases every map."""
+
+    def set_registers(
+        self, warp: "WarpView", count: int, increases: bool, held: int | None
+    ) -> None:
+        """setmaxnreg asks for `count` registers a thread. The warp has `held`, if that is known."""
 
     def all_met(self, cta: "CtaView") -> None:
         """Every thread that a CTA began with has come to one barrier."""

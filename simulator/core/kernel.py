@@ -43,6 +43,7 @@ class Step:
     guard: int | None = None
     guard_is_negated: bool = False
     members: Callable[[Any, Lanes], int] | None = None  # the lanes that must run it together
+    meeting: "Meeting | None" = None  # how to run it together with another of its kind
     targets: tuple[int, ...] = ()  # where it may branch to
     operands: tuple[int, ...] | None = None  # all that it reads, if it is plain arithmetic
     stretch: "Stretch | None" = None  # the arithmetic that starts here, to be run in one go
@@ -55,6 +56,14 @@ class Step:
     @property
     def sources(self) -> tuple[int, ...]:
         return self.registers[: len(self.registers) - len(self.results)]
+
+
+class Meeting(NamedTuple):
+    """An instruction that lanes may reach at different places, such as a shuffle."""
+
+    twin: Step  # the same instruction on spare registers, shared by all of its kind
+    inputs: tuple[int, ...]  # the slots of its operands, in the order of the twin's `sources`
+    negates: bool  # its first operand
 
 
 @dataclass(eq=False)
@@ -80,6 +89,12 @@ class GlobalVariable:
     initial: Array
 
 
+class CompilerWarning(NamedTuple):
+    topic: str  # see `hw.compiler.Diagnostic`
+    where: SourceLine
+    message: str
+
+
 @dataclass
 class Kernel:
     """An entry and the functions that it calls. It holds nothing of any one launch."""
@@ -98,6 +113,7 @@ class Kernel:
     dynamic_shared_name: str
     dynamic_shared_start: int
     uses_reserved_shared: bool
+    warnings: list[CompilerWarning]
     unset_registers: dict[int, Doubt]  # those that may be read before they are written
     is_solitary: bool  # nothing in it is meant to hear from another cluster, or of the time
     global_variables: dict[int, GlobalVariable]  # all of the module's, by region

@@ -77,6 +77,7 @@ class MemoryView:
     size: int
     is_writeable: bool
     is_argument = False
+    address = 0  # of its first byte, if it is global
     cta: "CtaView | None" = None  # whose shared memory it is
     masks: Masks | None = None  # only memory on the chip can hold any undefined bit
 

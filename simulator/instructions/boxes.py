@@ -33,6 +33,7 @@ class Box:
     allocation: Allocation
     offsets: Array  # [..., piece], in the allocation
     inside: Array | None  # see `Pieces.bytes_inside`
+    map_address: int
     flipped: Array | None = None  # the pieces whose halves change places
 
     @classmethod
@@ -55,7 +56,7 @@ class Box:
         rows = sum(index * stride for index, stride in zip(corner[1:], map.strides, strict=True))
         offsets = pieces.offsets + _wrapped(map.address - allocation.address + rows + start)
         name = warp.machine.tensor_maps.get(map_address, allocation.windows[0].name)
-        return cls(pieces, name, allocation, offsets, pieces.bytes_inside(corner))
+        return cls(pieces, name, allocation, offsets, pieces.bytes_inside(corner), map_address)
 
     @classmethod
     def of_rows(cls, rows: list["Box"]) -> "Box":

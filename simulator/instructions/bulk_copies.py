@@ -12,9 +12,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tiletwin.hw.program.tensor_map import TENSOR_MAP_BYTES
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.alu import storage
+from tiletwin.simulator.checks.tensor_maps import MAP_READ
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import GPU, Clock
 from tiletwin.simulator.core.findings import Trap
@@ -30,7 +32,7 @@ from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.lanewise import on_rows
 from tiletwin.simulator.instructions.mbarriers import barrier_place
 from tiletwin.simulator.instructions.updates import combiner
-from tiletwin.simulator.machine.addressing import find_memory, find_shared
+from tiletwin.simulator.machine.addressing import find_allocation, find_memory, find_shared
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.mbarrier import find_barrier
@@ -123,6 +125,27 @@ def _span_end(
     return locate
 
 
+def _map_site(d: Decoder) -> Site:
+    advice = (
+        "Before a tensor map is rewritten, wait for the copies that use it: on their mbarrier, or "
+        "with cp.async.bulk.commit_group and wait_group.read."
+    )
+    return d.site(MAP_READ, asynchronous=True, advice=advice)
+
+
+def _read_map(
+    warp: Warp, lane: Lanes, end: Box | _Span, site: Site, issued: Clock
+) -> WarpAccess | None:
+    """Tell the checks that a copy reads a map that the kernel could rewrite, until it completes."""
+    memory = find_allocation(warp, end.map_address) if isinstance(end, Box) else None
+    if memory is None or isinstance(end, _Span) or not memory.is_writeable:
+        return None
+    access = warp.async_access(site, _groups_of(warp, lane).map_reader, issued)
+    offsets = end.map_address - memory.address + np.arange(0, TENSOR_MAP_BYTES, CHUNK_BYTES)
+    warp.machine.checks.read(memory, offsets, CHUNK_BYTES, access)
+    return access
+
+
 def _near_offsets(warp: Warp, end: Box | _Span, start: int, ctas: list[Cta], site: Site) -> Array:
     """Where the pieces of a copy lie in shared memory."""
     if isinstance(end, _Span):
@@ -157,6 +180,7 @@ def _load(d: Decoder, source_space: str) -> Action:
     site = d.site(
         name, asynchronous=True, async_proxy=True, follows_values=True, advice=_LOAD_ADVICE
     )
+    map_site = _map_site(d)
     target, source = d.pointer(operands.pop(0), "shared"), operands.pop(0)
     if is_tensor:
         far_end = _tensor_end(d, source, site, stores=False)
@@ -175,11 +199,14 @@ def _load(d: Decoder, source_space: str) -> Action:
             end = far_end(warp, lane)
             offsets = _near_offsets(warp, end, start, ctas, site)
             issued = warp.clocks.release(lane)
+            map_read = _read_map(warp, lane, end, map_site, issued)
             for cta in ctas:
                 # With cta_group::2, both CTAs of a pair may report to the barrier of one.
                 rank = cta.rank & ~1 | barrier_home.rank & 1 if to_pair else cta.rank
                 signalled = warp.cta.cluster.ctas[rank]
-                landing = _Landing(warp, site, issued, end, cta, offsets, signalled, barrier_offset)
+                landing = _Landing(
+                    warp, site, issued, end, cta, offsets, signalled, barrier_offset, map_read
+                )
                 warp.machine.issue(warp, site, _subject(cta, start), landing.complete)
 
     return run
@@ -211,12 +238,16 @@ class _Landing:
     offsets: Array
     barrier_cta: Cta
     barrier_offset: int
+    map_read: WarpAccess | None
 
     def complete(self) -> None:
         access = self.warp.async_access(self.site, 0, self.issued)
         barrier = find_barrier(self.barrier_cta, self.barrier_offset, access)
         access.agents = barrier.agent
-        copy_bytes(self.source.load, partial(self.cta.shared.write, self.offsets), access)
+        if len(self.offsets):
+            copy_bytes(self.source.load, partial(self.cta.shared.write, self.offsets), access)
+        if read := self.map_read:
+            barrier.phase.clock = barrier.phase.clock.after(read.agents, read.tick)
         barrier.deliver(access, self.issued, self.source.size)
 
 
@@ -227,10 +258,11 @@ class _Store:
 
 
 class _BulkGroups:
-    """One thread's stores. They have two agents: one reads the sources, and one writes."""
+    """One thread's stores. One agent reads their maps, one their sources, and one writes."""
 
     def __init__(self, warp: Warp, lane: Lanes) -> None:
         key = warp.id, lane.first
+        self.map_reader = warp.cta.cluster.agent(("tensor map", key))
         self.reader = warp.cta.cluster.agent(("bulk source", key))
         self.writer = warp.cta.cluster.agent(("bulk target", key))
         self.uncommitted: list[_Store] = []
@@ -240,6 +272,13 @@ class _BulkGroups:
 class _BulkThreads:
     def __init__(self, warp: Warp) -> None:
         self.by_lane: dict[int, _BulkGroups] = {}
+
+
+def _groups_of(warp: Warp, lane: Lanes) -> _BulkGroups:
+    threads = warp.state(_BulkThreads).by_lane
+    if lane.first not in threads:
+        threads[lane.first] = _BulkGroups(warp, lane)
+    return threads[lane.first]
 
 
 def _store(d: Decoder) -> Action:
@@ -260,19 +299,19 @@ def _store(d: Decoder) -> Action:
         updates=bool(operation),
         **traits,
     )
-    source = d.pointer(source_operand, "shared")
+    source, map_site = d.pointer(source_operand, "shared"), _map_site(d)
     if is_tensor:
         far_end = _tensor_end(d, target, reads, stores=True)
     else:
         far_end = _span_end(d, target, rest[0], "global", reads)
 
     def issue(warp: Warp, lane: Lanes) -> None:
-        threads = warp.state(_BulkThreads).by_lane
-        if lane.first not in threads:
-            threads[lane.first] = _BulkGroups(warp, lane)
-        groups, end, issued = threads[lane.first], far_end(warp, lane), warp.clocks.release(lane)
+        groups, end, issued = _groups_of(warp, lane), far_end(warp, lane), warp.clocks.release(lane)
         cta, start = find_shared(warp, source.scalar(warp, lane))
         offsets = _near_offsets(warp, end, start, [cta], reads)
+        if not len(offsets):
+            return
+        _read_map(warp, lane, end, map_site, issued)
         reading = warp.async_access(reads, groups.reader, issued)
         writing = warp.async_access(writes, groups.writer, issued)
         taken: list[Array] = []
@@ -345,6 +384,7 @@ def wait(d: Decoder) -> Action:
                 for store in stores:
                     warp.machine.complete(store.reading if only_reads else store.writing)
             if due:
+                warp.clocks.observe(lane, thread.map_reader, due[-1][0])
                 warp.clocks.observe(lane, thread.reader, due[-1][0])
                 if not only_reads:
                     warp.clocks.observe(lane, thread.writer, due[-1][0])

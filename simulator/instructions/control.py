@@ -1,5 +1,6 @@
 """Branches, calls and exits, and the instructions that only steer the hardware's scheduler."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -98,6 +99,11 @@ def leave(d: Decoder) -> Action:
 @instruction("trap")
 def trap(d: Decoder) -> Action:
     def run(warp: Warp, lanes: Lanes) -> None:
+        for warning in warp.machine.kernel.warnings:
+            if warning.topic == "trap":
+                message = f"{warp} has run a trap that the compiler put here, warning: "
+                fix = "Stage the tile in shared memory: a thread's own array is in local memory."
+                raise Trap("trap", f"{message}{warning.message}.", fix)
         raise Trap("trap", f"{warp} has run a trap, in {lanes}.")
 
     return run
@@ -247,6 +253,10 @@ class _RegisterPool:
         most = min(round_down(share // (len(cta.warps) * WARP_THREADS), 8), 256)
         self.counts = [directives.get("maxnreg", (most,))[0]] * len(cta.warps)
         self.total = sum(self.counts)
+        # The warps whose count is sure. The assembler chooses the first, within these bounds.
+        threads = math.prod(directives.get("maxntid") or directives.get("reqntid") or (0,))
+        is_bound = "maxnreg" in directives or (threads == cta.threads and most < 256)
+        self.known = set(range(len(cta.warps) * is_bound))
         self.released = Signal()
 
     def explain(self, warp: Warp, count: int) -> Obstacle:
@@ -262,7 +272,8 @@ class _RegisterPool:
 @instruction("setmaxnreg")
 def set_max_registers(d: Decoder) -> Action:
     d.needs_capability(90)
-    for choices in (("inc", "dec"), ("sync",), ("aligned",), ("u32",)):
+    increases = d.require("inc", "dec") == "inc"
+    for choices in (("sync",), ("aligned",), ("u32",)):
         d.require(*choices)
     count = d.integer(d.operands(1)[0])
     if count not in range(24, 257, 8):
@@ -271,9 +282,12 @@ def set_max_registers(d: Decoder) -> Action:
 
     def run(warp: Warp, lanes: Lanes) -> Waits:
         pool = warp.cta.state(_RegisterPool)
+        held = pool.counts[warp.index] if warp.index in pool.known else None
+        warp.machine.checks.set_registers(warp, count, increases, held)
         while sum(pool.counts) - pool.counts[warp.index] + count > pool.total:
             yield Wait(pool.released, "registers", lambda: pool.explain(warp, count))
         pool.counts[warp.index] = count
+        pool.known.add(warp.index)
         pool.released.notify()
 
     return run

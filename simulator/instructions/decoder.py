@@ -155,6 +155,7 @@ class Decoder:
         self.async_sources: list[int] = []
         self.arithmetic_on: tuple[int, ...] | None = None  # see `Step.operands`
         self.targets: list[int] = []
+        self.meets_anywhere = False  # see `Meeting`
         self.members: Callable[[Warp, Lanes], int] | None = None
 
     def error(self, problem: str) -> PtxError:
@@ -268,7 +269,7 @@ class Decoder:
 
     def member_mask(self, operand: Operand) -> int:
         """Make the lanes that a mask names gather here first, as `.sync` instructions need."""
-        slot = self.source(operand, "b32")
+        slot, self.meets_anywhere = self.source(operand, "b32"), self.name != "elect.sync"
         self.members = lambda warp, lanes: int(np.bitwise_or.reduce(lanes.pick(warp.uniform(slot))))
         return slot
 

@@ -14,6 +14,7 @@ from tiletwin.simulator.core.clocks import (
 )
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
+from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.warp import Action, Warp
 
 
@@ -69,9 +70,21 @@ def mbarrier_init_fence(d: Decoder) -> Action:
     return run
 
 
-@instruction("fence.proxy.tensormap::generic", "fence.proxy.alias", "membar.proxy.alias")
-def unchecked_fence(d: Decoder) -> Action:
-    """No address has an alias here, and a tensor map is read afresh for every copy."""
-    d.take("acquire", "release")
+@instruction("fence.proxy.tensormap::generic")
+def tensor_map_fence(d: Decoder) -> Action:
+    acquires = d.require("acquire", "release") == "acquire"
     d.take_scope(GPU)
+    pointer = d.pointer(d.operands(2)[0], "generic") if acquires else None
+    d.is_batched = True  # a follower's own map lies elsewhere
+
+    def run(warp: Warp, lanes: Lanes) -> None:
+        for address in set(leading(pointer.addresses(warp, lanes)).tolist()) if pointer else [None]:
+            warp.machine.checks.fence_tensor_map(warp, lanes, address)
+
+    return run
+
+
+@instruction("fence.proxy.alias", "membar.proxy.alias")
+def alias_fence(d: Decoder) -> Action:
+    """No address has an alias here."""
     return lambda warp, lanes: None

@@ -84,5 +84,6 @@ def publish(d: Decoder) -> Action:
         sources, targets = (x.of_lane(warp, lanes) + offsets for x in (in_shared, in_global))
         data = load("shared", sources, CHUNK_BYTES, warp.access(site, movers))
         store("global", targets, data, warp.access(site, movers))
+        warp.machine.checks.fence_tensor_map(warp, lanes, None)
 
     return run

@@ -53,7 +53,7 @@ def shuffle(d: Decoder) -> Action:
             mode, *(warp.uniform(slot).tobytes() for slot in (distance, control))
         )
         if warp.doubts or lanes.count < WARP_THREADS:
-            warp.machine.checks.shuffle(warp, lanes, {value: lanes}, source, result)
+            warp.machine.checks.shuffle(warp, lanes, value, source, result)
         warp.write(result, registers[value].take(source, axis=-1), lanes)
         warp.write(in_range, valid, lanes)
 

@@ -46,7 +46,11 @@ def _starts_of_line(steps: list[Step], place: str) -> list[int]:
     The compiler hoists a line's arithmetic far above it, so where the line touches memory or
     synchronises, only those instructions count.
     """
-    found = [pc for pc, step in enumerate(steps) if place in map(str, step.where.chain())]
+    found = [
+        pc
+        for pc, step in enumerate(steps)
+        if place in map(str, [*step.where.chain(), step.where.ptx])
+    ]
     effects = [pc for pc in found if steps[pc].instruction.opcode not in _PURE]
     firsts = {steps[pc].block_end: pc for pc in reversed(effects or found)}
     return list(firsts.values())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -18,7 +19,7 @@ from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.alu import constant_bits, fusable, storage
 from tiletwin.simulator.core.findings import SourceLine
-from tiletwin.simulator.core.kernel import Kernel, Routine, Step
+from tiletwin.simulator.core.kernel import Kernel, Meeting, Routine, Step
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.shared_layout import RANK_SHIFT
 from tiletwin.simulator.core.stretches import mark_stretches
@@ -34,7 +35,13 @@ from tiletwin.simulator.loader.dataflow import (
     rounds_addresses,
 )
 from tiletwin.simulator.loader.flow import order_blocks
-from tiletwin.simulator.loader.names import SourceMap, find_entry, plain_name, read_signature
+from tiletwin.simulator.loader.names import (
+    SourceMap,
+    find_entry,
+    plain_name,
+    read_signature,
+    warnings_for,
+)
 from tiletwin.simulator.loader.symbols import Symbols, functions_in_use
 from tiletwin.simulator.loader.unset import unset_registers
 from tiletwin.simulator.loader.volatile import volatile_data
@@ -46,6 +53,7 @@ from tiletwin.simulator.ptx.syntax import (
     Instruction,
     Not,
     Operand,
+    Pair,
     PtxError,
     Register,
     Sink,
@@ -117,6 +125,8 @@ class Linker:
         self._constants: set[int] = set()
         self._specials: set[str] = set()
         self._zeros: dict[str, Array] = {}
+        self._spare = Routine(functions[0])  # owns the twins' registers
+        self._twins: dict[str, Step] = {}  # see `Meeting`
 
     def link(self) -> Kernel:
         start = 0
@@ -142,6 +152,7 @@ class Linker:
             dynamic_shared_name=symbols.dynamic_name,
             dynamic_shared_start=symbols.dynamic_start,
             uses_reserved_shared=specials.RESERVED_SHARED in self._specials,
+            warnings=warnings_for(self.source, self.gpu.arch, self.module, entry.function),
             unset_registers=unset_registers(self.routines.values(), steps, self.registers),
             is_solitary=self._is_solitary and self._specials.isdisjoint(specials.OF_THE_MOMENT),
             global_variables=symbols.global_variables,
@@ -290,11 +301,30 @@ class Linker:
         step.is_batched, step.defers, step.slots = d.is_batched, d.defers, d.slots
         step.carried, step.async_sources = tuple(d.carried), tuple(d.async_sources)
         step.reach = d.reach
+        if d.meets_anywhere and routine is not self._spare:
+            step.meeting = self._meeting(d)
         self._is_solitary &= d.is_solitary
         if (guard := instruction.guard) is not None:
             step.guard_is_negated = isinstance(guard, Not)
             step.guard = d.source(guard.register if isinstance(guard, Not) else guard, "pred")
         return step
+
+    def _meeting(self, d: Decoder) -> Meeting:
+        instruction = d.instruction
+        inputs = instruction.operands[1:]
+        plain = [x.register if isinstance(x, Not) else x for x in inputs]
+        if instruction.name not in self._twins:
+            dtypes = (
+                self.registers[slot].dtype
+                for slot in (*d.results, *map(d.slots.__getitem__, plain))
+            )
+            types = ["pred" if dtype.kind == "b" else f"b{8 * dtype.itemsize}" for dtype in dtypes]
+            spare = [Register(f"{instruction.name}#{i}", type) for i, type in enumerate(types)]
+            target = Pair(*spare[:2]) if len(d.results) == 2 else spare[0]
+            twin = replace(instruction, operands=(target, *spare[len(d.results) :]), guard=None)
+            self._twins[instruction.name] = self._decode_one(self._spare, twin, d.where)
+        slots = tuple(d.slots[operand] for operand in plain)
+        return Meeting(self._twins[instruction.name], slots, isinstance(inputs[0], Not))
 
 
 def _reading_timers(run: Action, timers: list[tuple[int, int, str]]) -> Action:

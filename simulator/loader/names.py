@@ -3,12 +3,15 @@
 import re
 from dataclasses import replace
 
+from tiletwin.hw.compiler import compiler_warnings
 from tiletwin.hw.compiler.unit import unquote
 from tiletwin.hw.program.source import Source
 from tiletwin.hw.program.symbols import find_symbol, kernel_names
 from tiletwin.hw.program.symbols import plain_name as plain_name
 from tiletwin.simulator.alu import OPCODES
 from tiletwin.simulator.core.findings import SourceLine
+from tiletwin.simulator.core.kernel import CompilerWarning
+from tiletwin.simulator.loader.user_files import is_library, lines_on_disk, shown_path
 from tiletwin.simulator.ptx.syntax import Function, Instruction, Location, Module
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -26,24 +29,24 @@ class SourceMap:
         self._files: dict[int, tuple[str, list[str]]] = {}
         self._chains: dict[tuple[str, str, str], list[SourceLine]] = {}
         self._known: dict[Location, SourceLine | None] = {}
-        paths = {number: unquote(path) for number, path in module.files.items()}
-        # Ready PTX may come with the files that it was compiled from, as its headers.
-        quotable, aliases = (
-            dict(source.headers) if source.is_ptx else source.files,
-            dict(source.aliases),
-        )
-        for number, path in paths.items():
-            if (name := aliases.get(path, path)) in quotable:
-                self._files[number] = name, source.lines(name)
-        self._paths = paths if source.is_ptx else {}
+        self._is_ready = source.is_ptx
+        given = {name: name for name in source.files} | dict(source.aliases)
+        for number, quoted in module.files.items():
+            path = unquote(quoted)
+            if path in given and not (source.is_ptx and path == source.name):
+                self._files[number] = given[path], source.lines(given[path])
+            elif source.is_ptx and not is_library(path):
+                self._files[number] = shown_path(path), lines_on_disk(path)
 
     def line_of(self, instruction: Instruction, nearby: SourceLine | None) -> SourceLine:
         """The instruction's source line; or, where the compiler gives none, the one `nearby`."""
-        found = self._locate(instruction.location) or nearby
-        if found is not None and self._files and found.file != self._ptx_name:
-            return self._with_other_callers(instruction, found)
         text = " ".join(self._ptx_lines[instruction.line - 1].split())
-        return SourceLine(self._ptx_name, instruction.line, text, self._origin(instruction))
+        ptx = SourceLine(self._ptx_name, instruction.line, text)
+        found = self._locate(instruction.location) or nearby
+        if found is None or found.file == self._ptx_name:
+            return ptx
+        found = self._with_other_callers(instruction, found)
+        return replace(found, ptx=ptx) if self._is_ready else found
 
     def _with_other_callers(self, instruction: Instruction, where: SourceLine) -> SourceLine:
         """Add the other chains of calls that an unrolled copy of an instruction may belong to.
@@ -61,13 +64,6 @@ class SourceMap:
         forks = (next((x for x in other.chain() if str(x) not in ours), None) for other in chains)
         return replace(where, other_callers=tuple(dict.fromkeys(filter(None, forks))))
 
-    def _origin(self, instruction: Instruction) -> SourceLine | None:
-        """Ready PTX may name a source that we were not given. It is cited, and never opened."""
-        location = instruction.location
-        if location is None or not location.line or location.file not in self._paths:
-            return None
-        return SourceLine(self._paths[location.file], location.line, "")
-
     def _locate(self, location: Location | None) -> SourceLine | None:
         if location is None:
             return None
@@ -76,8 +72,11 @@ class SourceMap:
             # Lines inside NVIDIA's own headers are left out: the caller's line says more.
             name, lines = self._files.get(location.file, ("", []))
             if 0 < location.line <= len(lines):
-                number = _statement_start(lines, location.line)
+                is_python = name.endswith(".py")
+                number = location.line if is_python else _statement_start(lines, location.line)
                 line = SourceLine(name, number, lines[number - 1].strip(), line)
+            elif name and location.line and self._is_ready:  # the file is gone, or has changed
+                line = SourceLine(name, location.line, "", line)
             self._known[location] = line
         return self._known[location]
 
@@ -91,6 +90,37 @@ def _statement_start(lines: list[str], number: int) -> int:
         if _ASM.search(text):
             return earlier
     return number
+
+
+def warnings_for(
+    source: Source, arch: str, module: Module, entry: Function
+) -> list[CompilerWarning]:
+    """The compiler's warnings, but for those within the lines of the source's other kernels."""
+    spans = [
+        _span_of(function, module)
+        for function in module.functions.values()
+        if function.is_entry and function.body
+    ]
+    own = _span_of(entry, module) if entry.body else ("", range(0))
+    found = []
+    for warning in compiler_warnings(source, arch):
+        inside = [span for span in spans if warning.file == span[0] and warning.line in span[1]]
+        if own in inside or not inside:
+            lines = source.lines(warning.file) if warning.file in source.files else []
+            text = "".join(lines[warning.line - 1 : warning.line]).strip()
+            where = SourceLine(warning.file, warning.line, text)
+            found.append(CompilerWarning(warning.topic, where, warning.message))
+    return found
+
+
+def _span_of(function: Function, module: Module) -> tuple[str, range]:
+    """The file and the lines that a function's own statements are in."""
+    places = [x.location for x in function.body if x.location and x.location.line]
+    own = [place for place in places if place.inlined_at is None]
+    if not own:
+        return "", range(0)
+    lines = [place.line for place in own if place.file == own[0].file]
+    return unquote(module.files.get(own[0].file, "")), range(min(lines), max(lines) + 1)
 
 
 def find_entry(module: Module, entry: str) -> Function:

@@ -7,6 +7,7 @@ from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
 from tiletwin.simulator.core.paths import Path
 from tiletwin.simulator.machine.detours import take_detour
+from tiletwin.simulator.machine.meetings import meet_elsewhere
 from tiletwin.simulator.machine.warp import Warp
 
 
@@ -66,7 +67,8 @@ def _run_block(warp: Warp, path: Path) -> int:
                 path.pc = pc + 1
                 continue
         if not is_whole and step.members and step.members(warp, lanes) & warp.live & ~on_path.bits:
-            path.pc, path.gathering = pc, True
+            path.pc = pc
+            path.gathering = not meet_elsewhere(warp, step, lanes)
             return pc - start + 1
         path.pc = pc + 1
         if in_flight and not in_flight.keys().isdisjoint(step.registers):

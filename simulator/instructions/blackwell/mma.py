@@ -117,6 +117,15 @@ def mma(d: Decoder) -> Action:
             halvings=halvings,
             skipped_lanes=np.unpackbits(words.view(np.uint8), bitorder="little").view(bool),
         )
+        if (column := split_address(operation.d)[1]) % 2:
+            warp.machine.findings.add(
+                "misaligned",
+                "warning",  # we know of no kernel that does it, and could not try it on a GPU
+                site.where,
+                f"this tcgen05.mma has its D at the odd column {column} of tensor memory, and what "
+                "a GPU does with that is not known.",
+                fix="Start each accumulator at a multiple of its width.",
+            )
         issue(warp, lane, group, site, operation.b.start, operation.run)
 
     return for_each_lane(run_one)

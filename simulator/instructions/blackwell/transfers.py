@@ -185,6 +185,15 @@ def store(d: Decoder) -> Action:
         index, regions = transfer.locate(warp, lanes)
         for region in regions:
             memory.write(region, access)
+        if len(regions) == 2 and abs(transfer.runs[1][0]) < transfer.runs[0][1]:
+            warp.machine.findings.add(
+                "race",
+                "error",
+                site.where,
+                f"the two halves of this store are {transfer.runs[1][0]} columns apart but "
+                f"{transfer.runs[0][1]} wide, so both write the same cells.",
+                fix="Make the second half's offset at least the width of one half.",
+            )
 
         def unpack() -> Array:
             cells = stacked([warp.registers[slot] for slot in sources]).swapaxes(-1, -2)
