@@ -18,7 +18,7 @@ from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.calls.preparation import prepare
 from tiletwin.simulator.calls.run import Run
 from tiletwin.simulator.checks.argument_types import check_argument_types
-from tiletwin.simulator.checks.compiler import report_compilers_view
+from tiletwin.simulator.checks.compiler import refuse_illegal, report_compilers_view
 from tiletwin.simulator.core.findings import parse_waivers
 from tiletwin.simulator.loader.arguments import Arguments, as_numpy
 from tiletwin.simulator.loader.breakpoints import with_breakpoint
