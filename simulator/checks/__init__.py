@@ -5,6 +5,7 @@ from tiletwin.simulator.checks.dependent_launch import DependentLaunch
 from tiletwin.simulator.checks.flags import Flags
 from tiletwin.simulator.checks.layouts import Layouts
 from tiletwin.simulator.checks.lifetime import Lifetime
+from tiletwin.simulator.checks.overruns import Overruns
 from tiletwin.simulator.checks.phases import Phases
 from tiletwin.simulator.checks.races import Races
 from tiletwin.simulator.checks.registers import Registers
@@ -19,6 +20,7 @@ CHECKS: tuple[type[Check], ...] = (
     Flags,
     Phases,
     Lifetime,
+    Overruns,
     Layouts,
     Races,
     TensorRaces,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
+from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.core.clocks import CLUSTER, CTA, GPU, Clock, Scope, WarpClocks
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.trails import Trail
@@ -38,6 +39,7 @@ class Site:
     is_batched: bool = False  # what it reads may have a row for each cluster of a batch
     reduces: bool = False  # it updates memory, and returns nothing that is used
     advice: str = ""  # how to wait for it
+    array: Buffer | None = None  # the shared variable that its address is sure to come from
     instruction: Instruction | None = None
 
 

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from tiletwin.reference.base.element_types import Array
 
 if TYPE_CHECKING:
+    from tiletwin.reference.layouts.shared_memory import Buffer
     from tiletwin.simulator.core.accesses import Access
+    from tiletwin.simulator.core.kernel import LocalArray
     from tiletwin.simulator.core.lanes import Lanes
     from tiletwin.simulator.core.tensor_accesses import Region, TensorAccess
     from tiletwin.simulator.core.tiles import OperandTile, Tile
@@ -53,6 +55,12 @@ class Check:
         unchanged: Callable[[], Array],
     ) -> None:
         """`data` [piece, size] is about to be written. `unchanged` tells which pieces hold it."""
+
+    def index_shared(self, array: "Buffer", offsets: Array, size: int, access: "Access") -> None:
+        """An access to shared memory is known to come from the address of one `array`."""
+
+    def index_local(self, array: "LocalArray", offsets: Array, size: int, access: "Access") -> None:
+        """The same in local memory."""
 
     def write_undefined(
         self, memory: "MemoryView", offsets: Array, masks: Array, access: "Access"

@@ -89,6 +89,12 @@ class GlobalVariable:
     initial: Array
 
 
+class LocalArray(NamedTuple):
+    routine: Routine
+    offset: int  # in its frame
+    size: int
+
+
 class CompilerWarning(NamedTuple):
     topic: str  # see `hw.compiler.Diagnostic`
     where: SourceLine
@@ -113,6 +119,9 @@ class Kernel:
     dynamic_shared_name: str
     dynamic_shared_start: int
     uses_reserved_shared: bool
+    tagged_shared: list[Buffer]  # by tag, from 1
+    tagged_local: list[LocalArray]
+    untagged_shared: list[str]  # those that need a tag, and can have none
     warnings: list[CompilerWarning]
     unset_registers: dict[int, Doubt]  # those that may be read before they are written
     is_solitary: bool  # nothing in it is meant to hear from another cluster, or of the time

@@ -9,6 +9,7 @@ from tiletwin.reference.layouts.shared_memory import BARRIER_BYTES, Buffer
 FIRST_OFFSET = 1024  # the system keeps the first KiB of a CTA's shared memory
 RESERVED_OFFSET = 512  # from there on, it lends the rest of that to cooperative groups
 RANK_SHIFT = 24  # a shared address is rank << 24 | offset
+SHARED_TAG_SHIFT, LOCAL_TAG_SHIFT = 18, 24  # where an address may name its array: see `loader.tags`
 
 _BARRIER_ARRAY_BYTES = 512
 

@@ -15,7 +15,6 @@ from tiletwin.simulator.instructions.flags import (
 from tiletwin.simulator.instructions.lanewise import noting_open_bits
 from tiletwin.simulator.instructions.loads import (
     bytes_of,
-    kept_in_variable,
     set_from_bytes,
     take_vector,
     with_pieces,
@@ -57,6 +56,7 @@ def atomic(d: Decoder) -> Action:
         updates=True,
         observes=is_used,
         reduces=reduces,
+        array=d.linker.shared_variable_at(d.routine, operands[returns]),
     )
     may_spin = returns and operation in ("cas", "exch", "add", "or")
 
@@ -78,6 +78,5 @@ def atomic(d: Decoder) -> Action:
             set_from_bytes(warp, results, lanes, type, old)
         return sleep
 
-    action = kept_in_variable(d, operands[returns], pointer, size, "atomic", run)
     is_float_sum = operation == "add" and "f" in type
-    return noting_open_bits(d, FLOAT_ORDER, action) if is_float_sum else action
+    return noting_open_bits(d, FLOAT_ORDER, run) if is_float_sum else run

@@ -18,7 +18,7 @@ from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.alu import storage
 from tiletwin.simulator.checks.tensor_maps import MAP_READ
 from tiletwin.simulator.core.accesses import Site
-from tiletwin.simulator.core.clocks import GPU, Clock
+from tiletwin.simulator.core.clocks import GPU, NOTHING, Clock
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
 from tiletwin.simulator.instructions.atomics import FLOAT_ORDER, OPERATIONS
@@ -32,7 +32,12 @@ from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.lanewise import on_rows
 from tiletwin.simulator.instructions.mbarriers import barrier_place
 from tiletwin.simulator.instructions.updates import combiner
-from tiletwin.simulator.machine.addressing import find_allocation, find_memory, find_shared
+from tiletwin.simulator.machine.addressing import (
+    announce_array,
+    find_allocation,
+    find_memory,
+    find_shared,
+)
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.mbarrier import find_barrier
@@ -191,13 +196,18 @@ def _load(d: Decoder, source_space: str) -> Action:
 
     def run(warp: Warp, lanes: Lanes) -> None:
         for lane in lanes.each():
-            home, start = find_shared(warp, target.scalar(warp, lane))
+            address = target.scalar(warp, lane)
+            home, start = find_shared(warp, address)
             barrier_home, barrier_offset = barrier_place(warp, barrier.scalar(warp, lane))
             ctas = [home] if mask is None else ctas_in_mask(warp, warp.scalar(mask, lane))
             if mask is None and barrier_home.rank | to_pair != home.rank | to_pair:
                 raise Trap("tma", f"this copy lands in {home}, but signals {barrier_home}.")
             end = far_end(warp, lane)
             offsets = _near_offsets(warp, end, start, ctas, site)
+            if address != start and len(offsets):
+                announce_array(
+                    offsets, address - start, CHUNK_BYTES, warp.async_access(site, 0, NOTHING)
+                )
             issued = warp.clocks.release(lane)
             map_read = _read_map(warp, lane, end, map_site, issued)
             for cta in ctas:
@@ -307,12 +317,14 @@ def _store(d: Decoder) -> Action:
 
     def issue(warp: Warp, lane: Lanes) -> None:
         groups, end, issued = _groups_of(warp, lane), far_end(warp, lane), warp.clocks.release(lane)
-        cta, start = find_shared(warp, source.scalar(warp, lane))
+        address = source.scalar(warp, lane)
+        cta, start = find_shared(warp, address)
         offsets = _near_offsets(warp, end, start, [cta], reads)
         if not len(offsets):
             return
         _read_map(warp, lane, end, map_site, issued)
         reading = warp.async_access(reads, groups.reader, issued)
+        announce_array(offsets, address - start, CHUNK_BYTES, reading)
         writing = warp.async_access(writes, groups.writer, issued)
         taken: list[Array] = []
 

@@ -14,7 +14,12 @@ from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.mbarriers import barriers_of
-from tiletwin.simulator.machine.addressing import check_alignment, find_allocation, find_shared
+from tiletwin.simulator.machine.addressing import (
+    check_alignment,
+    find_allocation,
+    find_shared,
+    split,
+)
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.mbarrier import MBarrier
 from tiletwin.simulator.machine.memory import copy_bytes
@@ -97,9 +102,10 @@ def copy(d: Decoder) -> Action:
         sources = source.addresses(warp, lanes)
         access = warp.access(site, lanes)
         access.agents, access.past = lanes.pick(copies.agents), warp.clocks.snapshot()
-        check_alignment(targets, size, access, "shared")
         cta, offset = find_shared(warp, int(targets[0]))
-        offsets = targets - (int(targets[0]) - offset)
+        offsets = np.empty_like(targets)
+        for _, pieces, found, _ in split("shared", targets, size, access):
+            offsets[pieces] = found
 
         def land() -> None:
             copy_bytes(

@@ -26,7 +26,7 @@ def lanewise(d: Decoder) -> Action:
     open_bits = alu.FUSABLE if id(d.instruction) in d.linker.fusable else operation.open_bits
     if open_bits:
         return noting_open_bits(d, open_bits, run)
-    if d.name in ("div", "rem") and operation.sources[1].type[0] in "su":
+    if d.name in ("div", "rem") and d.instruction.modifiers[-1][0] in "su":
         divisor = operation.sources[1].operand
         if not (isinstance(divisor, Constant) and divisor.value):
             return _dividing(run, sources[1], results[0])

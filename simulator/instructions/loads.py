@@ -9,7 +9,6 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import ldmatrix_fragment
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.alu import storage
-from tiletwin.simulator.checks.overruns import check_within
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import GPU
 from tiletwin.simulator.core.doubts import masks_from, masks_into
@@ -122,7 +121,7 @@ def from_registers(
         write(doubt.mask, access.for_masks(doubt.origin))
 
 
-def _site_of(d: Decoder, name: str, ordering: Ordering, **traits: object) -> Site:
+def _site_of(d: Decoder, name: str, address: Operand, ordering: Ordering, **traits: object) -> Site:
     is_data = id(d.instruction) in d.linker.volatile_data
     # NVIDIA's own compare-and-swap loops begin with a plain load. If it is stale, they go round.
     is_guess = id(d.instruction) in d.linker.guesses and ordering.scope in (0, GPU)
@@ -134,6 +133,7 @@ def _site_of(d: Decoder, name: str, ordering: Ordering, **traits: object) -> Sit
         observes=name == "load" and bool(ordering.scope) and not is_data,
         volatile=ordering.is_volatile,
         follows_values=True,
+        array=d.linker.shared_variable_at(d.routine, address),
         **traits,
     )
 
@@ -150,21 +150,6 @@ def _space_and_pointer(d: Decoder, operand: Operand) -> tuple[str, Pointer]:
     while d.take(*CACHE_OPERATORS):
         pass
     return space, d.pointer(operand, space)
-
-
-def kept_in_variable(
-    d: Decoder, address: Operand, pointer: Pointer, size: int, name: str, run: Action
-) -> Action:
-    """Hold an access to the static shared variable that its address comes from, if that shows."""
-    variable = d.linker.shared_variable_at(d.routine, address)
-    if variable is None:
-        return run
-
-    def check_then_run(warp: Warp, lanes: Lanes) -> Waits | None:
-        check_within(variable, warp.agree(pointer.addresses(warp, lanes)), size, name, warp, lanes)
-        return run(warp, lanes)
-
-    return check_then_run
 
 
 class _ParameterLoads:
@@ -185,7 +170,9 @@ def ld(d: Decoder) -> Action:
     d.is_solitary = not (ordering.scope and space in ("global", "generic"))
     modifiers = d.instruction.modifiers
     is_cached = not (ordering.scope or "cg" in modifiers or "cv" in modifiers)
-    site = _site_of(d, "load", ordering, is_cached=is_cached, non_coherent="nc" in modifiers)
+    site = _site_of(
+        d, "load", address, ordering, is_cached=is_cached, non_coherent="nc" in modifiers
+    )
     d.reach = None if ordering.scope else Reach(space, pointer.slot, pointer.offset, size, False)
 
     def run(warp: Warp, lanes: Lanes) -> Waits | None:
@@ -212,7 +199,7 @@ def ld(d: Decoder) -> Action:
             warp.write(slot, value, lanes)
 
     is_constant = space == "param" and isinstance(getattr(address, "base", None), Symbol)
-    return run_once if is_constant else kept_in_variable(d, address, pointer, size, "load", run)
+    return run_once if is_constant else run
 
 
 @instruction("st", batched=True)
@@ -222,7 +209,7 @@ def st(d: Decoder) -> Action:
     space, pointer = _space_and_pointer(d, address)
     count, type = take_vector(d), d.take_type()
     sources = [d.source(item, type, or_wider=True) for item in d.items(values, count)]
-    site = _site_of(d, "store", ordering)
+    site = _site_of(d, "store", address, ordering)
     size = count * storage(type).itemsize
     d.carried = [slot for slot in sources if slot != pointer.slot]
     d.reach = Reach(space, pointer.slot, pointer.offset, size, True)
@@ -232,7 +219,7 @@ def st(d: Decoder) -> Action:
         write = partial(store, space, pointer.addresses(warp, lanes))
         from_registers(warp.access(site, lanes), sources, pack, write)
 
-    return kept_in_variable(d, address, pointer, size, "store", run)
+    return run
 
 
 def require_whole_warp(warp: Warp, lanes: Lanes, name: str) -> None:

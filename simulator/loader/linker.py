@@ -19,9 +19,9 @@ from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.alu import constant_bits, fusable, storage
 from tiletwin.simulator.core.findings import SourceLine
-from tiletwin.simulator.core.kernel import Kernel, Meeting, Routine, Step
+from tiletwin.simulator.core.kernel import Kernel, LocalArray, Meeting, Routine, Step
 from tiletwin.simulator.core.lanes import Lanes
-from tiletwin.simulator.core.shared_layout import RANK_SHIFT
+from tiletwin.simulator.core.shared_layout import RANK_SHIFT, SHARED_TAG_SHIFT
 from tiletwin.simulator.core.stretches import mark_stretches
 from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.instructions import families  # noqa: F401 (they register themselves)
@@ -43,6 +43,7 @@ from tiletwin.simulator.loader.names import (
     warnings_for,
 )
 from tiletwin.simulator.loader.symbols import Symbols, functions_in_use
+from tiletwin.simulator.loader.tags import shared_to_tag, tag_local_arrays
 from tiletwin.simulator.loader.unset import unset_registers
 from tiletwin.simulator.loader.volatile import volatile_data
 from tiletwin.simulator.machine.addressing import WINDOWS
@@ -125,15 +126,18 @@ class Linker:
         self._constants: set[int] = set()
         self._specials: set[str] = set()
         self._zeros: dict[str, Array] = {}
+        self._tagged: dict[int, Buffer] = {}  # shared variables, by address
         self._spare = Routine(functions[0])  # owns the twins' registers
         self._twins: dict[str, Step] = {}  # see `Meeting`
 
     def link(self) -> Kernel:
-        start = 0
+        start, tagged_local = 0, list[LocalArray]()
+        untagged = self._tag_shared()
         for routine in self.routines.values():
             routine.start = start
             start += len(routine.function.body) + 1
             self._lay_out_frame(routine)
+            tag_local_arrays(routine, tagged_local)
         steps = [step for routine in self.routines.values() for step in self._decode(routine)]
         entry, symbols = next(iter(self.routines.values())), self.symbols
         signature = read_signature(self.source, entry.function)
@@ -152,6 +156,9 @@ class Linker:
             dynamic_shared_name=symbols.dynamic_name,
             dynamic_shared_start=symbols.dynamic_start,
             uses_reserved_shared=specials.RESERVED_SHARED in self._specials,
+            tagged_shared=list(self._tagged.values()),
+            tagged_local=tagged_local,
+            untagged_shared=untagged,
             warnings=warnings_for(self.source, self.gpu.arch, self.module, entry.function),
             unset_registers=unset_registers(self.routines.values(), steps, self.registers),
             is_solitary=self._is_solitary and self._specials.isdisjoint(specials.OF_THE_MOMENT),
@@ -193,7 +200,25 @@ class Linker:
         """The static shared variable that an address is sure to be worked out from, if any."""
         base = base_of(address)
         name = self._pointers.get(base) if isinstance(base, Register) else base and base.name
-        return self.symbols.static_shared(routine.function, name) if name else None
+        variable = self.symbols.static_shared(routine.function, name) if name else None
+        return None if variable is None or variable.offset in self._tagged else variable
+
+    def _tag_shared(self) -> list[str]:
+        """Return the names of the variables that are left without the tag that they need."""
+        functions, symbols = [routine.function for routine in self.routines.values()], self.symbols
+        dynamic = Buffer(
+            name=symbols.dynamic_name,
+            stage_bytes=1 << SHARED_TAG_SHIFT,
+            offset=symbols.dynamic_start,
+        )
+        variables = {
+            name: symbols.static_shared(function, name) or dynamic
+            for function in functions
+            for name in symbols.shared_names(function)
+        }
+        tagged, untagged = shared_to_tag(functions, set(variables))
+        self._tagged = {variables[name].offset: variables[name] for name in tagged}
+        return [variables[name].name for name in untagged if variables[name] is not dynamic]
 
     def _shared_alignments(self) -> dict[str, int]:
         functions = [routine.function for routine in self.routines.values()]
@@ -239,6 +264,8 @@ class Linker:
             routine.address_slots[slot] = offset
             return slot
         space, address = self.symbols.find(routine.function, symbol.name)
+        if space == "shared" and address in self._tagged:
+            address += list(self._tagged).index(address) + 1 << SHARED_TAG_SHIFT
         address += symbol.offset
         slot = self._shared_slot((space, address, type), lambda: _filled(address, type))
         if space == "shared":

@@ -97,6 +97,15 @@ class Symbols:
             raise PtxError(f"{name} is declared, but has no address in this kernel.", 0)
         return place
 
+    def shared_names(self, function: Function) -> list[str]:
+        """The shared variables that a function can name."""
+        places = self._places.items()
+        return [
+            name
+            for (owner, name), at in places
+            if at[0] == "shared" and owner in ("", function.name)
+        ]
+
     def static_shared(self, function: Function, name: str) -> Buffer | None:
         """The shared variable of a fixed size that a symbol names, if it names one."""
         return self._static.get((function.name if name in function.variables else "", name))

@@ -10,12 +10,13 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.extents import extent_of
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import lanes_of
-from tiletwin.simulator.core.shared_layout import RANK_SHIFT
+from tiletwin.simulator.core.shared_layout import LOCAL_TAG_SHIFT, RANK_SHIFT, SHARED_TAG_SHIFT
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.memory import LocalMemory, Memory
 from tiletwin.simulator.machine.regions import LOCAL_REGION, REGION_BITS, SHARED_REGION
+from tiletwin.simulator.machine.shared_memory import SharedMemory
 from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 # What to add to an address in each space to make it generic.
@@ -63,7 +64,15 @@ def find_shared(warp: Warp, address: int) -> tuple[Cta, int]:
             f"rank {rank}, but the cluster has {len(ctas)}.",
             "Check the index, and that a pointer went through cvta.to.shared.",
         )
-    return ctas[rank], offset
+    is_tagged = 0 < offset >> SHARED_TAG_SHIFT <= len(warp.machine.kernel.tagged_shared)
+    return ctas[rank], offset % (1 << SHARED_TAG_SHIFT) if is_tagged else offset
+
+
+def announce_array(offsets: Array, start: int, size: int, access: WarpAccess) -> None:
+    """Say which array some shared offsets come from, if their site or the tag in `start` tells."""
+    machine, tag = access.warp.machine, start % (1 << RANK_SHIFT) >> SHARED_TAG_SHIFT
+    if array := machine.kernel.tagged_shared[tag - 1] if tag else access.site.array:
+        machine.checks.index_shared(array, offsets, size, access)
 
 
 def check_alignment(addresses: Array, size: int, access: WarpAccess, space: str = "") -> None:
@@ -93,29 +102,44 @@ def split(
     if bits & size - 1:
         check_alignment(own, size, access, space)
     is_shared = space == "shared" or low >> REGION_BITS == SHARED_REGION
-    if not (low ^ high) >> (RANK_SHIFT if is_shared else REGION_BITS):
+    if not (low ^ high) >> (SHARED_TAG_SHIFT if is_shared else REGION_BITS):
         memory, start = find_memory(warp, space, own.item(0))
-        return [(memory, _WHOLE, _offsets_in(memory, addresses, start, warp), access)]
+        return [(memory, _WHOLE, _offsets_in(memory, addresses, start, size, access), access)]
     assert access.lanes is not None
     places, parts = [find_memory(warp, space, address) for address in own.tolist()], []
     for memory, start in dict.fromkeys(places):
-        pieces = np.array([place[0] is memory for place in places])
+        pieces = np.array([place == (memory, start) for place in places])
         lanes = lanes_of(int((1 << access.lanes.index[pieces]).sum()))
-        offsets = _offsets_in(memory, addresses[..., pieces], start, warp)
-        parts.append((memory, pieces, offsets, access.part(lanes, pieces)))
+        part = access.part(lanes, pieces)
+        parts.append(
+            (memory, pieces, _offsets_in(memory, addresses[..., pieces], start, size, part), part)
+        )
     return [*parts]
 
 
-def _offsets_in(memory: Memory | LocalMemory, addresses: Array, start: int, warp: Warp) -> Array:
+def _offsets_in(
+    memory: Memory | LocalMemory, addresses: Array, start: int, size: int, access: WarpAccess
+) -> Array:
     offsets = addresses - start if start else addresses
-    return offsets if offsets.ndim == 1 or isinstance(memory, Allocation) else warp.agree(offsets)
+    if offsets.ndim > 1 and not isinstance(memory, Allocation):
+        offsets = access.warp.agree(offsets)
+    if isinstance(memory, SharedMemory) and (start or access.site.array):
+        announce_array(offsets, start, size, access)
+    return offsets
 
 
 def local_index(access: WarpAccess, offsets: Array, size: int) -> tuple[Array, Array]:
     """Index the warp's local memory, which ends where the running function's variables do."""
     warp = access.warp
     assert access.lanes is not None
-    stack = warp.path.stack
+    stack, arrays = warp.path.stack, warp.machine.kernel.tagged_local
+    if arrays:
+        tags = offsets + (1 << LOCAL_TAG_SHIFT - 1) >> LOCAL_TAG_SHIFT  # an index may be negative
+        for tag in set(tags.tolist()).intersection(range(1, len(arrays) + 1)):
+            pieces = tags == tag
+            offsets = np.where(pieces, offsets - (tag << LOCAL_TAG_SHIFT), offsets)
+            part = access if pieces.all() else access.part(None, pieces)
+            warp.machine.checks.index_local(arrays[tag - 1], offsets[pieces], size, part)
     top = stack[-1].base + stack[-1].callee.frame_bytes if stack else 0
     return warp.local.index(
         access.lanes.index, offsets, size, top or warp.machine.kernel.entry.frame_bytes
