@@ -35,8 +35,8 @@ class Overruns(Check):
                 "unchecked",
                 "note",
                 kernel.steps[kernel.entry.start].where,
-                f"an index that runs from {' or '.join(kernel.untagged_shared)} into another shared "
-                "array may go unnoticed, since the simulator cannot mark these addresses.",
+                f"an index that runs from {' or '.join(kernel.untagged_shared)} into another "
+                "shared array may go unnoticed: the simulator cannot mark these addresses.",
                 fix="Mask the address in a descriptor, as (address & 0x3FFFF) >> 4.",
             )
 

@@ -28,6 +28,7 @@ KINDS = (
     ),
 )
 
+_NOTED_BY_LINE = ("compiler", "unchecked", "unspecified")
 _QUOTE_WIDTH = 160
 _OTHER_PLACES = 3  # that a merged note quotes
 _WAIVING_COMMENT = re.compile(r"tiletwin: waive ([a-z, -]+)")
@@ -202,7 +203,7 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     """
     found: dict[Hashable, Finding] = {}
     for finding in findings:
-        is_liberty = finding.severity == "note" and finding.kind not in ("unspecified", "unchecked")
+        is_liberty = finding.severity == "note" and finding.kind not in _NOTED_BY_LINE
         # Either party to a race may come second, and so be the one that it is found at.
         lines = finding.kind == "race" or finding.where, frozenset(finding.parties)
         key = finding.kind, finding.severity, is_liberty or lines

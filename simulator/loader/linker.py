@@ -216,7 +216,7 @@ class Linker:
             for function in functions
             for name in symbols.shared_names(function)
         }
-        tagged, untagged = shared_to_tag(functions, set(variables))
+        tagged, untagged = shared_to_tag(functions, {name: x.size for name, x in variables.items()})
         self._tagged = {variables[name].offset: variables[name] for name in tagged}
         return [variables[name].name for name in untagged if variables[name] is not dynamic]
 

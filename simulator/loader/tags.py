@@ -13,6 +13,7 @@ from tiletwin.simulator.ptx.syntax import Address, Constant, Function, Instructi
 
 _MOST_LOCAL_TAGS = 127  # so that a local address fits 32 bits
 _MOST_SHARED_TAGS = 62
+_SMALLEST_TILE = 128  # bytes that a descriptor can describe
 _STATICALLY_CHECKED = ("ld", "st", "atom", "red")
 _OTHER_SPACES = {"global", "param", "local", "const", "param::entry", "param::func"}
 _FIELD_MASKS = (0x3FFF, 0x3FFF0, 0x3FFFF, 0xFFFF)
@@ -42,15 +43,18 @@ def tag_local_arrays(routine: Routine, arrays: list[LocalArray]) -> None:
         function.body[pc] = replace(x, operands=(*x.operands[:2], tagged))
 
 
-def shared_to_tag(functions: list[Function], names: set[str]) -> tuple[list[str], list[str]]:
+def shared_to_tag(functions: list[Function], sizes: dict[str, int]) -> tuple[list[str], list[str]]:
     """The shared variables to tag, and those that cannot be.
 
     Where the text shows which variable every access goes to, addresses stay as a GPU has them.
     """
+    names = set(sizes)
     if len(names) < 2 or all(_is_plain(function, names) for function in functions):
         return [], []
     spilt = {name for function in functions for name in _in_unmasked_descriptors(function)}
-    tagged = [] if "" in spilt else sorted(names - spilt)[:_MOST_SHARED_TAGS]
+    if "" in spilt:
+        spilt.update(name for name in names if sizes[name] >= _SMALLEST_TILE)
+    tagged = sorted(names - spilt)[:_MOST_SHARED_TAGS]
     return tagged, sorted(names.difference(tagged))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.simulator.instructions.blackwell.snippets import cells_after, run_snippet, shared_tiles
+from tiletwin import hw
 from tiletwin.reference.base.element_types import E2M1, E4M3, E8M0, FLOAT16, FLOAT32
 from tiletwin.reference.kernels.blackwell.descriptors import INT8, INT32, InstructionDescriptor
 from tiletwin.simulator.ptx.syntax import PtxError
@@ -67,6 +68,9 @@ def small_integers(rows, dtype):
     return np.random.default_rng(rows).integers(-3, 4, (rows, 32 // dtype.itemsize)).astype(dtype)
 
 
+MASK = "mov.b32 %r0, 0; mov.b32 %r1, 2;"
+
+
 def mma(kind="f16", dtype=FLOAT16, operands="1", a="%a", qualifiers="", **fields):
     fields = {"kind": kind, "m": 128, "n": 8, "a_type": dtype, "b_type": dtype} | fields
     word = InstructionDescriptor(**fields).encode()
@@ -86,7 +90,10 @@ EIGHTS = np.full((128, 32), 8, FLOAT32).view(np.uint32)
         (mma(operands="0"), PRODUCT),
         (mma(operands="1, 2"), PRODUCT + 2),
         (mma(negate_b=True), 8 - PRODUCT),
-        (mma(operands="{0, 2, 0, 0}, 1"), np.where(np.arange(128)[:, None] == 33, 0, PRODUCT) + 8),
+        (
+            MASK + mma(operands="{%r0, %r1, %r0, %r0}, 1"),
+            np.where(np.arange(128)[:, None] == 33, 0, PRODUCT) + 8,
+        ),
     ],
     ids=["adds", "overwrites", "scales the old D", "negates", "skips a lane"],
 )
@@ -139,12 +146,11 @@ NVFP4 = {"qualifiers": ".block_scale.block32", "scale_type": E4M3}
 @pytest.mark.parametrize(
     ("body", "kind", "words"),
     [
-        (ALLOCATE.format(48), "tensor-memory", "a power of two"),
+        ("mov.b32 %r0, 48;" + ALLOCATE.format("%r0"), "tensor-memory", "a power of two"),
         (ALLOCATE.format(64), "tensor-memory", "requests may not grow"),
         (ALLOCATE.format(32), "tensor-memory", "without freeing these 32 columns"),
         (ALLOCATE.format(32) * 16, "deadlock", "already holds 512 of the 512"),
         (ALLOCATE.format(32).replace("%warp0", "%first"), "divergence", "needs all 32"),
-        (ALLOCATE.format(32).replace("::1", "::2"), "tensor-memory", "an earlier one had 1"),
         (
             "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;" + ALLOCATE.format(32),
             "tensor-memory",
@@ -166,6 +172,11 @@ def test_a_broken_rule_is_an_error_that_names_it(body, kind, words):
     assert [error for error in run.errors if error.kind == kind and words in error.message], str(
         run
     )
+
+
+def test_a_kernel_that_mixes_cta_groups_is_refused():
+    with pytest.raises(hw.CompileError, match="cta_group::2"):
+        run_snippet(ALLOCATE.format(32).replace("::1", "::2"))
 
 
 def test_adding_to_a_d_that_nothing_wrote_is_an_error():
