@@ -48,8 +48,8 @@ class Flags(Check):
             return
         if not site.atomic_scope:
             if sequences := self._sequences.get(memory):
-                for offset in offsets.tolist():
-                    sequences.pop(offset, None)
+                for offset in sequences.keys() & offsets.tolist():
+                    sequences[offset].end()
             return
         sequences = self._sequences.setdefault(memory, {})
         clocks, tick = warp.clocks.snapshot(), warp.clocks.mark(access.lanes)

@@ -28,6 +28,7 @@ from tiletwin.simulator.core.conflicts import Conflict, View
 from tiletwin.simulator.core.events import Check
 from tiletwin.simulator.core.findings import Severity
 from tiletwin.simulator.core.shadow import TICK_SHIFT, PagedShadow, Shadow, footprint_of
+from tiletwin.simulator.core.tensor_accesses import COPY, MMA
 from tiletwin.simulator.core.trails import why_harmless
 from tiletwin.simulator.core.views import ClusterView, CtaView, MachineView, MemoryView
 
@@ -307,7 +308,7 @@ class _Race:
         if later.async_proxy and not earlier.async_proxy and self._lacking(self._view.proxy_row):
             return self._across_proxies()
         if unreleased and earlier.async_proxy:
-            if later.async_proxy and not self._wrote:
+            if later.async_proxy and not self._wrote and earlier.name in ("wgmma", MMA, COPY):
                 return None  # as in any ring of stages that a cluster shares
             return _Verdict("note", f"{weak}, but the {earlier.name} is known to be over.", release)
         if unreleased:

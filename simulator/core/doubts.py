@@ -58,6 +58,11 @@ class Masks:
         """Where a byte's undefined bits were stored from, or None if it was never written."""
         return None if self._numbers is None else self._origins[self._numbers[index]]
 
+    def copy(self, source: Any, target: Any) -> None:
+        self.bits[target] = self.bits[source]
+        if self._numbers is not None:
+            self._numbers[target] = self._numbers[source]
+
     def widen(self, extra: int) -> None:
         self.bits = np.pad(self.bits, [(0, 0), (0, extra)], constant_values=0xFF)
         if self._numbers is not None:

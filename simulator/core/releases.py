@@ -40,6 +40,10 @@ class ReleaseSequence:
         self._offers: dict[tuple[Scope, int], TickTree] = {}  # by scope, and which CTA or cluster
         self._releases: dict[WarpId, list[StrongWrite]] = {}
 
+    def end(self) -> None:
+        """A weak write has replaced the flag."""
+        self._last = None
+
     def add(self, write: StrongWrite, *, is_atomic: bool) -> None:
         if not (is_atomic and self._is_observed_by(write.warp, write.scope)):
             self._unread, self._carried, self._offers = [], {}, {}

@@ -7,6 +7,7 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import round_up
+from tiletwin.simulator.checks.undefined import report_use
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
@@ -28,7 +29,7 @@ class _Reader:
 
     def __init__(self, warp: Warp, lane: Lanes, name: str) -> None:
         self.warp, self.lane = warp, lane
-        self.site = Site(warp.step_of(warp.path).where, name)
+        self.site = Site(warp.step_of(warp.path).where, name, follows_values=True)
 
     def argument(self, passed: Array) -> int:
         return int.from_bytes(passed[self.lane.first].tobytes(), "little", signed=True)
@@ -36,6 +37,8 @@ class _Reader:
     def read(self, address: int, size: int) -> bytes:
         access = self.warp.access(self.site, self.lane)
         data = load("generic", np.array([address], np.int64), size, access)
+        if access.undefined is not None:
+            report_use(self.warp, self.site.name, self.site.where, access.undefined)
         return data.tobytes()
 
     def string(self, address: int) -> str:

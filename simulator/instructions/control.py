@@ -128,6 +128,15 @@ class _Place:
             warp.local.poke(index, data[..., lanes.index, :])
             warp.local.masks.bits[index] = 0
 
+    def pass_masks(
+        self, warp: Warp, lanes: Lanes, base: int, giver: "_Place", its_base: int
+    ) -> None:
+        """Take the undefined bits of the place whose bytes this one has just been given."""
+        if self.offset is not None and giver.offset is not None:
+            source, target = its_base + giver.offset, base + self.offset
+            spans = ((lanes.index, slice(at, at + self.size)) for at in (source, target))
+            warp.local.masks.copy(*spans)
+
 
 def _caller_place(d: Decoder, operand: Operand, formal: Variable | None) -> _Place:
     function = d.routine.function
@@ -231,12 +240,15 @@ def _entry(
             values = [place.get(warp, base) for place in returns]
             for slot, value in saved.items():
                 warp.write(slot, value, lanes)
-            for place, value in zip(results, values, strict=True):
+            for place, value, giver in zip(results, values, returns, strict=True):
                 place.put(warp, lanes, caller_base, value)
+                place.pass_masks(warp, lanes, caller_base, giver, base)
 
         values = [place.get(warp, caller_base) for place in arguments]
-        for place, value in zip(parameters, values, strict=True):
+        warp.local.masks.put((lanes.index, slice(base, base + callee.frame_bytes)), 0xFF, None)
+        for place, value, giver in zip(parameters, values, arguments, strict=True):
             place.put(warp, lanes, base, value)
+            place.pass_masks(warp, lanes, base, giver, caller_base)
         for slot, offset in callee.address_slots.items():
             warp.write(slot, np.full_like(warp.registers[slot], base + offset), lanes)
         warp.branch(lanes, callee.start, (*stack, Frame(return_pc, callee, base, finish)))
