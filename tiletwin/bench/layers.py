@@ -69,4 +69,12 @@ def weight_gradient(shape: Shape, batch_invariant: bool = True) -> Timing:
     m, n, k = shape
     dy: Any = normal("bfloat16", k, m)
     x: Any = normal("bfloat16", k, n)
-    return race("dy.T @ x", shape, dy.T, x.T, lambda: dy.T @ x, batch_invariant=batch_invariant)
+    return race(
+        "dy.T @ x",
+        shape,
+        dy.T,
+        x,
+        lambda: dy.T @ x,
+        transpose_b=False,
+        batch_invariant=batch_invariant,
+    )

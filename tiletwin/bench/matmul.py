@@ -205,7 +205,7 @@ def race(
     case: str, shape: Shape, a: Operand, b: Operand, peer: Callable[[], Any], **keywords: Any
 ) -> Timing:
     function = "swiglu" if case == "swiglu" else "matmul"
-    keywords |= {"order": "interleaved"} if case == "swiglu" else {"transpose_b": True}
+    keywords = ({"order": "interleaved"} if case == "swiglu" else {"transpose_b": True}) | keywords
     ours = partial(getattr(hw, function), a, b, **keywords)
     if not keywords.get("batch_invariant", True):  # the corner must be summed in the whole's order
         keywords["config"] = check_matmul(a, b, gpu=hw.current_gpu(), **keywords).config

@@ -60,7 +60,7 @@ def _candidates(product: Product[Any], limit: int) -> Iterator[Config]:
     """None splits K, so none changes a bit of its instruction's result."""
     problem = product.problem
     if product.instruction == "wgmma":
-        yield from (build(problem, tiling) for tiling in ranked_tilings(problem)[:limit])
+        yield from (build(problem, tiling) for tiling in islice(ranked_tilings(problem), limit))
         return
     kernels = reference.MatmulKernels(problem.a_type, problem.b_type, problem.out_type, True)
     for preset in kernels.presets.values():

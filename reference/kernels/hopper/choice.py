@@ -1,19 +1,19 @@
-"""Pick Hopper's default config from a model of waves and traffic, with no table of shapes.
+"""Pick Hopper's default config: the tiling that `cost` ranks first, with no table of shapes.
 
-Tiles run in waves of one CTA an SM, and the last wave takes as long as a full one. A step along K
-takes as long as the slower of the tensor cores and L2. None of these choices changes a bit.
+Only a split of K changes a bit, and a batch-invariant problem has no such candidate.
 """
 
-import math
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
 
-from tiletwin.reference.base.integers import cdiv
+import numpy as np
+
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.kernels.config import MatmulConfig
+from tiletwin.reference.kernels.hopper.cost import Tiling, count_tiles, estimate
 from tiletwin.reference.kernels.hopper.plan import (
-    ROW_BYTES,
     WGMMA_M,
     WgmmaPlan,
     accumulator_budget,
@@ -22,103 +22,32 @@ from tiletwin.reference.kernels.hopper.plan import (
 from tiletwin.reference.kernels.promotion import promotes
 from tiletwin.reference.problem import Problem
 
-# Nanoseconds, fitted to an H100's times for many configs on shapes from 512 to 10,000.
-CYCLE = 0.5  # of the tensor cores
-STEP_OVERHEAD = 60
-LONE_CONSUMER = 30  # a step: nothing fills the gaps between its groups of wgmmas
-EXPOSED_PROMOTION = 1.035  # a factor: it takes three consumers to hide all of the adds
-L2_ROW = {128: 1.1, 64: 1.5, 32: 1.5, 16: 2.7}  # one row of a tile, by the operand's alignment
-DRAM_BYTE = 1 / 2600
-SHARED_READ = 1.7  # a factor on DRAM_BYTE
-STORED_BOX = 11
-STORED_ELEMENT = 0.006
-CLUSTER_LAUNCH = 1200
-WIDENED_ROW = 2.5  # one row of packed weights, a step
-NEGLIGIBLE = 700  # beside the microseconds that any launch takes
+NEGLIGIBLE = 1000  # nanoseconds, beside the microseconds that any launch takes
+MAX_TILES_AHEAD = 16  # of K. A deeper ring only takes longer to set up
 
-WIDEN_IN_KERNEL_UP_TO = 512  # beyond this M, widening the weights once beats widening each tile
-MAX_STAGES = 8
-
-
-class Tiling(NamedTuple):
-    rows: int
-    columns: int
-    consumers: int
-    cluster: tuple[int, int] = (1, 1)
-    swapped: bool = False
-    k_group_size: int = 1
+_SHAPES = [(128, 2), (256, 2), (192, 3), (64, 1)]  # a tile's rows, and its consumers
+_CLUSTERS = [(1, 1), (2, 1), (1, 2), (2, 2), (2, 4), (4, 2)]
+_PARTITIONS = (2, 3, 4, 6, 8)
 
 
 @lru_cache(maxsize=1024)
 def best_wgmma_config(problem: Problem) -> MatmulConfig:
     """Return the config that the model expects to be fastest."""
-    return build(problem, ranked_tilings(problem)[0])
+    return build(problem, next(ranked_tilings(problem)))
 
 
-def ranked_tilings(problem: Problem) -> list[Tiling]:
-    """List the candidates, fastest first. Where time is negligible, the fewest CTAs come first."""
-
-    def rank(tiling: Tiling) -> tuple[float, ...]:
-        time = estimate(problem, tiling)
-        return (0, _ctas(problem, tiling), time) if time < NEGLIGIBLE else (time,)
-
-    return sorted(_tilings(problem), key=rank)
-
-
-def _extents(problem: Problem, tiling: Tiling) -> tuple[int, int]:
-    """The rows of a typical group's A and B, as the instruction sees them."""
-    m = problem.typical_groups[1]
-    return (problem.n, m) if tiling.swapped else (m, problem.n)
+def ranked_tilings(problem: Problem) -> Iterator[Tiling]:
+    """Yield the candidates, fastest first. Where time is negligible, the fewest CTAs come first."""
+    table = _table(_without_sizes(problem))
+    tilings = Tiling(*table.T)
+    times = np.maximum(estimate(problem, tilings), NEGLIGIBLE)
+    down, across = count_tiles(problem, tilings)
+    ctas = down * across * tilings.cluster_m * tilings.cluster_n * tilings.partitions
+    for index in np.lexsort((tilings.rows * tilings.columns, ctas, times)):
+        yield Tiling(*table[index].tolist())
 
 
-def _ctas(problem: Problem, tiling: Tiling) -> float:
-    """Count the tiles. Ragged groups leave their last ones half empty, on average."""
-    down, across = tiling.cluster
-    slab, width = tiling.rows * down, tiling.columns * across
-    slab, width = (width, slab) if tiling.swapped else (slab, width)
-    groups, m = problem.typical_groups
-    slabs = max(1, m / slab + 0.5) if problem.is_ragged else cdiv(m, slab)
-    return groups * slabs * cdiv(problem.n, width) * down * across
-
-
-def estimate(problem: Problem, tiling: Tiling) -> float:
-    """Predict the nanoseconds that depend on the tiling."""
-    rows, columns, consumers, (cluster_m, cluster_n), swapped, _ = tiling
-    height, width = _extents(problem, tiling)
-    ctas = _ctas(problem, tiling)
-    waves = max(1, math.ceil(ctas / problem.gpu.sm_count))
-    k_bytes = problem.k * problem.a_type.itemsize
-
-    # A narrow wgmma waits for its 64 + N rows from shared memory, and not for the arithmetic.
-    cycles = rows // WGMMA_M * 4 * max(columns / 2, (WGMMA_M + columns) / 4)
-    compute = cycles * CYCLE + STEP_OVERHEAD + LONE_CONSUMER * (consumers == 1)
-    if promotes("wgmma", problem) and consumers < 3:
-        compute *= EXPOSED_PROMOTION
-    if _widens_in_kernel(problem):
-        compute += rows * WIDENED_ROW
-    busy = ctas / waves / problem.gpu.sm_count
-    fetched = min(rows, height) / cluster_n + min(columns, width) / cluster_m
-    traffic = fetched * L2_ROW[max(16, math.gcd(k_bytes, 128))] * busy
-    step = _slower(compute, traffic)
-
-    stored = columns // 2 if problem.order and not swapped else columns
-    boxes = rows // 16 * stored // math.gcd(stored, 64)
-    epilogue = boxes * STORED_BOX + rows * columns * STORED_ELEMENT
-    tile = cdiv(k_bytes, ROW_BYTES) * step + epilogue
-
-    # An operand that one cluster reads alone streams past L2. Any other is written into it too.
-    loaded = height * (1 if width <= columns * cluster_n else SHARED_READ)
-    loaded += width * (1 if height <= rows * cluster_m else SHARED_READ)
-    memory = problem.typical_groups[0] * loaded * k_bytes * DRAM_BYTE
-    return _slower(waves * tile, memory) + CLUSTER_LAUNCH * (tiling.cluster != (1, 1))
-
-
-def _slower(x: float, y: float) -> float:
-    """Return the time of two overlapped jobs: the longer one's, or more when they are close."""
-    return float((x**6 + y**6) ** (1 / 6))
-
-
-def build(problem: Problem, tiling: Tiling) -> MatmulConfig:
+def build(problem: Problem, t: Tiling) -> MatmulConfig:
     """Make a tiling into a config, with as many stages as shared memory holds."""
     depth = 32 // problem.a_type.itemsize
     config = MatmulConfig(
@@ -126,54 +55,89 @@ def build(problem: Problem, tiling: Tiling) -> MatmulConfig:
         b_type=problem.b_type,
         c_type=problem.out_type,
         transpose_b=problem.transpose_b,
-        block_tile_shape=(tiling.rows, tiling.columns, 4 * depth),
-        mma_shape=(WGMMA_M, tiling.columns, depth),
-        num_pipeline_stages=4 if _widens_in_kernel(problem) else MAX_STAGES,
-        num_consumer=tiling.consumers,
-        cluster_shape=(*tiling.cluster, 1),
-        partitioned_multicast=tiling.cluster != (1, 1),
-        AB_swapped=tiling.swapped,
-        k_group_size=tiling.k_group_size,
+        block_tile_shape=(t.rows, t.columns, 4 * depth),
+        mma_shape=(WGMMA_M, t.columns, depth),
+        num_pipeline_stages=MAX_TILES_AHEAD // t.k_group_size,
+        num_consumer=t.consumers,
+        num_k_partitions=t.partitions,
+        cluster_shape=(t.cluster_m, t.cluster_n, t.partitions),
+        partitioned_multicast=t.cluster_m * t.cluster_n > 1,
+        tile_schedule="ping_pong" if t.ping_pong else "stream_k" if t.stream_k else "cooperative",
+        AB_swapped=t.swapped,
+        k_group_size=t.k_group_size,
         pdl_level=1,
     )
-    while WgmmaPlan(config, problem).shared_memory.total_bytes > problem.gpu.shared_bytes_per_cta:
+    room = problem.gpu.shared_bytes_per_cta
+    stages = min(config.num_pipeline_stages, room // WgmmaPlan(config, problem).expected_bytes)
+    config = replace(config, num_pipeline_stages=stages)
+    while WgmmaPlan(config, problem).shared_memory.total_bytes > room:
         config = replace(config, num_pipeline_stages=config.num_pipeline_stages - 1)
     return config
 
 
-def _tilings(problem: Problem) -> Iterator[Tiling]:
-    packed = _widens_in_kernel(problem)
-    m = problem.typical_groups[1] * (2 if problem.is_ragged else 1)  # ragged groups differ
-    if (
-        packed or problem.typical_groups[1] < WGMMA_M
-    ):  # swapped, so that a small batch is the instruction's N
-        columns = next(size for size in (8, 16, 32, 64, 128) if size >= min(m, 128))
-        group = 1 if problem.is_blockwise else 2
-        if packed and columns <= 64:
-            group = packed_depths(problem)[-1] // 64
-        for consumers in (1, 2):
-            yield Tiling(WGMMA_M * consumers, columns, consumers, (1, 1), True, group)
-    if packed:
-        return
+def _without_sizes(problem: Problem) -> Problem:
+    """Keep only what decides the candidates, so that most shapes share one table of them."""
+    return replace(problem, batch_shape=(), n=problem.n % 128, k=problem.k % 256, grouping=None)
 
-    stride = 16
+
+@lru_cache(maxsize=256)
+def _table(problem: Problem) -> Array:
+    return np.array([each for tile in _tiles(problem) for each in _schedules(problem, tile)])
+
+
+def _tiles(problem: Problem) -> Iterator[Tiling]:
+    """Yield the tiles whose sums fit a consumer's registers."""
+    depths, is_promoted = packed_depths(problem), promotes("wgmma", problem)
+    for swapped, (rows, consumers) in itertools.product(
+        [True] if depths else [False, True], _SHAPES
+    ):
+        for columns in _widths(problem, swapped):
+            sums = (rows // consumers // WGMMA_M + is_promoted) * columns // 2
+            column_scales = columns // 2 * _has_a_scale_a_column(problem, swapped)
+            if sums + column_scales > min(accumulator_budget(consumers), 192) or (
+                consumers,
+                columns,
+            ) > (3, 192):
+                continue
+            group = 2 if rows + columns <= 128 and not problem.is_blockwise else 1
+            if depths:  # widening starts afresh at each stage, so stages are as deep as will fit
+                group = (
+                    max(depth for depth in depths if depth == 64 or depth * columns <= 16384) // 64
+                )
+            yield Tiling(rows, columns, consumers, swapped=swapped, k_group_size=group)
+
+
+def _widths(problem: Problem, swapped: bool) -> list[int]:
+    """List the values of wgmma's N."""
     if problem.a_type.itemsize == 2 and not problem.transpose_b:
-        stride = 64  # wgmma reads a [K, N] tile in panels of this width
-    elif problem.is_blockwise and problem.n > 32:
-        stride = 32  # so that a thread has few distinct column scales
-    for rows, consumers in [(128, 2), (256, 2), (192, 3), (64, 1)]:
-        for columns in range(192 if consumers == 3 else 256, 0, -stride):
-            sums = (rows // consumers // WGMMA_M + promotes("wgmma", problem)) * columns // 2
-            column_scales = columns // 4 * _has_a_scale_a_column(problem)
-            if sums + 2 * column_scales <= min(accumulator_budget(consumers), 192):
-                for cluster in [(1, 1), (2, 1), (1, 2)]:
-                    yield Tiling(rows, columns, consumers, cluster)
+        # A tile that is stored [K, N] is read in panels of 64. So may a be, in a weight gradient.
+        return [*([8, 16, 32] if swapped else []), 64, 128, 192, 256]
+    step = 32 if problem.is_blockwise else 16  # so that a thread has few distinct column scales
+    return sorted({*([8] if swapped or not problem.order else []), 16, *range(step, 257, step)})
 
 
-def _has_a_scale_a_column(problem: Problem) -> bool:
-    ragged_gates = problem.is_blockwise and bool(problem.order) and problem.n % 128 != 0
-    return problem.b_format == "fp8_1x128" or ragged_gates
+def _has_a_scale_a_column(problem: Problem, swapped: bool) -> bool:
+    if not problem.is_blockwise:
+        return False
+    ragged_gates = bool(problem.order) and problem.n % 128 != 0
+    return swapped or problem.b_format == "fp8_1x128" or ragged_gates
 
 
-def _widens_in_kernel(problem: Problem) -> bool:
-    return problem.typical_groups[1] <= WIDEN_IN_KERNEL_UP_TO and bool(packed_depths(problem))
+def _schedules(problem: Problem, tile: Tiling) -> Iterator[Tiling]:
+    """Yield the ways to deal out tiles of one shape."""
+    for down, across in _CLUSTERS:
+        if tile.columns % (8 * down) == 0 and (
+            down * across <= 2 or tile.rows * tile.columns >= 128 * 128
+        ):
+            yield tile._replace(cluster_m=down, cluster_n=across)
+    if tile.rows * tile.columns >= 128 * 192:
+        yield from (tile._replace(cluster_m=down, stream_k=True) for down in (1, 2))
+    if (
+        tile.rows * tile.columns in (64 * 256, 128 * 128)
+        and not promotes("wgmma", problem)
+        and tile.rows <= 128
+        and not packed_depths(problem)
+    ):
+        yield tile._replace(consumers=2, ping_pong=True)
+    if not problem.batch_invariant and tile.rows <= 128:
+        yield from (tile._replace(partitions=count) for count in _PARTITIONS)

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tiletwin.reference.base.element_types import E2M3, E3M2
+import numpy as np
+
+from tiletwin.reference.base.element_types import E2M3, E3M2, Array
 from tiletwin.reference.base.gpus import GPUS, Gpu
 from tiletwin.reference.base.integers import cdiv, round_up
 from tiletwin.reference.kernels.promotion import promotes
@@ -40,6 +42,15 @@ _REGISTERS = {1: (255, 255), 2: (40, 232), 3: (32, 160)}
 def accumulator_budget(consumers: int) -> int:
     """Count the registers that a consumer's thread can spare for sums."""
     return min(_REGISTERS[consumers][1] - 24, 208)
+
+
+def resident_clusters(gpu: Gpu, size: int | Array) -> Array:
+    """Count the clusters that run at once, at one CTA an SM.
+
+    A cluster must lie within one group of 16 or 18 SMs, so those larger than 2 leave some idle.
+    """
+    sms = np.where(size <= 2, gpu.sm_count, gpu.sm_count * 10 // 11)
+    return np.asarray(np.maximum(1, sms // size))
 
 
 def packed_depths(problem: Problem) -> list[int]:
@@ -193,12 +204,7 @@ class WgmmaPlan:
         return self.config.block_tile_shape[axis] * self.config.cluster_shape[axis]
 
     def resident_clusters(self, gpu: Gpu) -> int:
-        """Count the clusters that run at once, at one CTA an SM.
-
-        A cluster must lie within one group of 16 or 18 SMs, so those larger than 2 leave some idle.
-        """
-        sms = gpu.sm_count if self.cluster_size <= 2 else gpu.sm_count * 10 // 11
-        return max(1, sms // self.cluster_size)
+        return int(resident_clusters(gpu, self.cluster_size))
 
     @property
     def expected_bytes(self) -> int:

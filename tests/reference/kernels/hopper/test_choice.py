@@ -7,7 +7,7 @@ import pytest
 from tiletwin.planning import placeholder
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.calls.checking import check_matmul
-from tiletwin.reference.kernels.hopper.choice import Tiling, estimate
+from tiletwin.reference.kernels.hopper.cost import Tiling, estimate
 
 SMS = 132
 

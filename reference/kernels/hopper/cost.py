@@ -1,0 +1,158 @@
+"""A model of how long Hopper's kernel takes, good enough to rank its tilings.
+
+Tiles run in waves of one CTA an SM, and the last wave takes as long as a full one. A step along K
+takes as long as the slowest of the things that overlap in it: the tensor cores, shared memory, the
+wait for a stage to land, and L2. No product beats the time that DRAM needs for its operands.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.kernels.hopper.plan import (
+    ROW_BYTES,
+    WGMMA_M,
+    packed_depths,
+    resident_clusters,
+)
+from tiletwin.reference.kernels.promotion import promotes
+from tiletwin.reference.problem import Problem
+from tiletwin.reference.scaling.formats import FORMATS
+
+# Nanoseconds or factors, fitted to an H100's times. A row is 128 bytes of an operand's tile.
+TENSOR_CYCLE = 0.481
+SHORTEST_WGMMA = 17  # cycles
+SHARED_READ = 0.45  # a row, by wgmma
+SHARED_WRITE = 0.2  # a row, by TMA
+STAGE_OVERHEAD = 2.1
+LONE_CONSUMER = 3.2  # a stage: nothing fills the gaps between its groups of wgmmas
+PROMOTION = 0.78  # a column, while a consumer adds
+WIDENING = 110  # 64 rows of packed weights
+LONE_WIDENING = 40  # more, when no other consumer hides its waits
+LATENCY = 760  # of a stage
+SM_ROW = 0.45  # into one SM
+L2_ROW = 0.0093  # out of L2, to all SMs together
+MISALIGNED = 1.4  # a factor on it, if rows start on 32 bytes and not on 128
+BADLY_ALIGNED = 1.8  # on 16
+NEIGHBOURS = 0.67  # a factor on B's rows, when neighbouring SMs ask for them together
+MULTICAST = 0.44  # the part of a row that each further receiver costs
+FILLED_ROW = 0.028  # past an edge: the zeros all come from one place
+DRAM_BYTE = 0.000369
+REREAD = 0.25  # more, on an operand that several clusters read, and that L2 must hold
+STORED_BOX = 13
+STORED_ELEMENT = 0.0015
+TILE_OVERHEAD = 18
+CLUSTER_LAUNCH = 890
+CLUSTER_SUM = 1500
+SUMMED_ELEMENT = 0.21
+HAND_OVER = 1500  # with the kernel that clears the flags
+HANDED_ELEMENT = 0.092
+STAGGER = 0.43  # more traffic, if a run is a whole tile longer than one
+SOFTNESS = 2.8
+
+RING_BYTES = 200_000  # roughly what is left for the stages
+
+
+class Tiling(NamedTuple):
+    """One candidate for a config, or many at once if each field is an array."""
+
+    rows: Any
+    columns: Any
+    consumers: Any
+    cluster_m: Any = 1
+    cluster_n: Any = 1
+    partitions: Any = 1  # of K, within the cluster
+    swapped: Any = False
+    k_group_size: Any = 1
+    ping_pong: Any = False
+    stream_k: Any = False
+
+
+def count_tiles(problem: Problem, t: Tiling) -> tuple[Array, Array]:
+    """Count a typical group's tiles, down and across, each as large as a cluster's.
+
+    A ragged group's last slab is half empty, on average.
+    """
+    height, width = t.rows * t.cluster_m, t.columns * t.cluster_n
+    slab, columns = np.where(t.swapped, width, height), np.where(t.swapped, height, width)
+    m = problem.typical_groups[1]
+    slabs = np.maximum(1, m / slab + 0.5 if problem.is_ragged else np.ceil(m / slab))
+    others = np.maximum(1, np.ceil(problem.n / columns))
+    return np.where(t.swapped, others, slabs), np.where(t.swapped, slabs, others)
+
+
+def estimate(problem: Problem, t: Tiling) -> Array:
+    """Predict the nanoseconds that depend on the tiling."""
+    groups, m = problem.typical_groups
+    down, across = count_tiles(problem, t)
+    size = t.cluster_m * t.cluster_n * t.partitions
+    clusters, room = max(groups, 1) * down * across, resident_clusters(problem.gpu, size)
+    is_cut = np.logical_and(t.stream_k, clusters > room)
+    waves = np.where(is_cut, clusters / room, np.ceil(clusters / room))
+    k_bytes = problem.k * problem.a_type.itemsize
+    steps = np.ceil(k_bytes / (ROW_BYTES * t.k_group_size * t.partitions)) * t.k_group_size
+
+    # The rows of each tile that exist. Packed weights, which are A, are a part of a row each.
+    height, width = np.where(t.swapped, problem.n, m), np.where(t.swapped, m, problem.n)
+    a_rows, b_rows = height / (down * t.cluster_m), width / (across * t.cluster_n)
+    if problem.grouping:  # a tile's loads run on into the next group
+        a_rows, b_rows = np.where(t.swapped, a_rows, t.rows), np.where(t.swapped, t.columns, b_rows)
+    is_packed = bool(packed_depths(problem))
+    packing = 1 / (2 * FORMATS[str(problem.b_format)].per_byte) if is_packed else 1
+    stage_rows = t.rows * packing + t.columns
+
+    by_neighbours = np.where((size == 1) & (down > 1), NEIGHBOURS, 1)
+    fetched = (
+        a_rows * packing * _shared(t.cluster_n) + b_rows * _shared(t.cluster_m) * by_neighbours
+    )
+    alignment = {128: 1, 64: MISALIGNED, 32: MISALIGNED}.get(math.gcd(k_bytes, 128), BADLY_ALIGNED)
+    stagger = 1 + STAGGER * np.where(is_cut, waves % 1, 0)
+    filled = (t.rows - a_rows) / t.cluster_n + (t.columns - b_rows) / t.cluster_m
+    busy = clusters * size / waves
+    ahead = np.maximum(RING_BYTES // (stage_rows * ROW_BYTES) - t.k_group_size, 1)
+    step = _slowest(
+        _multiply(problem, t, stage_rows, is_packed),
+        stage_rows * SM_ROW,
+        LATENCY / ahead,
+        busy * fetched * L2_ROW * alignment * stagger,
+        busy * filled * FILLED_ROW,
+    )
+
+    area = t.rows * t.columns
+    stored = np.where(t.swapped, t.columns, t.columns // 2 if problem.order else t.columns)
+    boxes = t.rows // 16 * stored // np.gcd(stored, 64)
+    store = TILE_OVERHEAD + boxes * STORED_BOX + area * STORED_ELEMENT
+    store = store + (t.partitions > 1) * (CLUSTER_SUM + area * SUMMED_ELEMENT)
+    loop = steps * step
+    tiles = np.where(
+        t.ping_pong, waves * np.maximum(loop, store) + 2 * store, waves * (loop + store)
+    )
+
+    loaded = height * packing * (1 + REREAD * (across > 1)) + width * (1 + REREAD * (down > 1))
+    extras = CLUSTER_LAUNCH * (size > 1) + t.stream_k * (HAND_OVER + area * HANDED_ELEMENT)
+    return np.asarray(_slowest(tiles, groups * loaded * k_bytes * DRAM_BYTE) + extras)
+
+
+def _multiply(problem: Problem, t: Tiling, stage_rows: Array, is_packed: bool) -> Array:
+    """The consumers' time for one tile of K. A narrow wgmma waits for its operands."""
+    blocks = t.rows // WGMMA_M
+    alone = np.logical_or(t.consumers == 1, t.ping_pong)
+    tensor_cores = blocks * 4 * np.maximum(t.columns / 2, SHORTEST_WGMMA) * TENSOR_CYCLE
+    read = blocks * (t.columns + (0 if is_packed else WGMMA_M))
+    time = _slowest(tensor_cores, read * SHARED_READ + stage_rows * SHARED_WRITE)
+    if is_packed:
+        time = _slowest(time, blocks * (WIDENING + alone * LONE_WIDENING))
+    if promotes("wgmma", problem):  # other consumers have the tensor cores meanwhile
+        time = time + PROMOTION * blocks * t.columns / np.where(alone, 1, t.consumers**2)
+    return np.asarray(time + (STAGE_OVERHEAD + alone * LONE_CONSUMER) / t.k_group_size)
+
+
+def _shared(receivers: Array) -> Array:
+    return np.asarray((1 + MULTICAST * (receivers - 1)) / receivers)
+
+
+def _slowest(*times: Array) -> Array:
+    """Return the time of overlapped jobs: the longest one's, or more when others come close."""
+    return np.asarray(sum(np.maximum(time, 0) ** SOFTNESS for time in times) ** (1 / SOFTNESS))
