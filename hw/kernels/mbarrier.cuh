@@ -29,10 +29,12 @@ INLINE void store_in(int rank, uint32_t address, uint32_t x) {
                :: "r"(address_in(rank, address)), "r"(x) : "memory");
 }
 
-INLINE void store_in(int rank, uint32_t address, float4 x) {
-  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};"
-               :: "r"(address_in(rank, address)), "f"(x.x), "f"(x.y), "f"(x.z), "f"(x.w)
-               : "memory");
+// The same for 16 bytes, which that CTA's `barrier` counts when they land, as it does TMA's.
+INLINE void send_to(int rank, uint32_t address, float4 x, uint32_t barrier) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+               " [%0], {%1, %2, %3, %4}, [%5];"
+               :: "r"(address_in(rank, address)), "f"(x.x), "f"(x.y), "f"(x.z), "f"(x.w),
+                  "r"(address_in(rank, barrier)) : "memory");
 }
 
 // Arrives on the same barrier in CTA `rank` of the cluster. Its scope is the CTA, which is enough

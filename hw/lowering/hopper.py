@@ -191,6 +191,7 @@ def _plan_defines(plan: WgmmaPlan) -> Defines:
         "PING_PONG": config.tile_schedule == "ping_pong",
         "STREAM_K": config.tile_schedule == "stream_k",
         "TURNS_OFFSET": memory.get("turns", 0),
+        "SUMS_ARRIVED_OFFSET": memory.get("sums_arrived", 0),
         "TICKET_OFFSET": memory.get("ticket", 0),
         "PRODUCER_REGISTERS": plan.registers[0],
         "CONSUMER_REGISTERS": plan.registers[1],

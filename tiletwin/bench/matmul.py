@@ -209,7 +209,8 @@ def race(
     ours = partial(getattr(hw, function), a, b, **keywords)
     if not keywords.get("batch_invariant", True):  # the corner must be summed in the whole's order
         keywords["config"] = check_matmul(a, b, gpu=hw.current_gpu(), **keywords).config
-    if not has_reference_bits(ours(), partial(getattr(reference, function), **keywords), a, b):
+    oracle = partial(getattr(reference, function), **keywords)
+    if not has_reference_bits(ours(), oracle, a, b, keywords.get("transpose_b", True)):
         raise hw.DeviceError(f"{case} at {shape} differs from the reference. Please report this.")
     times = time_on_gpu({"ours": ours, "peer": peer})
     return Timing(case, shape, times["ours"], times["peer"])

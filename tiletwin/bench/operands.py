@@ -27,10 +27,11 @@ def normal(kind: str, rows: int, k: int) -> Operand:
 
 
 def has_reference_bits(
-    result: AnyArray, oracle: Callable[..., Any], a: Operand, b: Operand
+    result: AnyArray, oracle: Callable[..., Any], a: Operand, b: Any, transpose_b: bool = True
 ) -> bool:
     """Compare the corner of a result that the first rows of a and b make."""
-    expected = to_numpy(oracle(_first_rows(a), _first_rows(b), gpu=hw.current_gpu()))
+    b = _first_rows(b) if transpose_b else b[:, :CHECKED_ROWS]
+    expected = to_numpy(oracle(_first_rows(a), b, gpu=hw.current_gpu()))
     corner = to_numpy(result[: expected.shape[0], : expected.shape[1]])
     return np.array_equal(bits(corner), bits(expected))
 

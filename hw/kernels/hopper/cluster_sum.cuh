@@ -19,8 +19,14 @@ INLINE uint32_t quad_address(uint32_t shared, int row, int partition, int quad) 
 // cluster that splits K computes only one tile.
 INLINE void add_partitions(float (&totals)[ROW_BLOCKS][BN / 2], const Sums (&sums)[ROW_BLOCKS],
                            const Consumer& consumer, const Tile& tile) {
-  const uint32_t shared = consumer.ring.shared;
-  cluster_sync_relaxed();  // no wgmma reads any of the rings now
+  const uint32_t shared = consumer.ring.shared, arrived = shared + SUMS_ARRIVED_OFFSET;
+  if (consumer.warp == 0 && lane_index() == 0) {
+    const int strips = cdiv(BM / STRIP_ROWS - tile.partition, CLUSTER_K);
+    mbarrier_init(arrived, 1);
+    mbarrier_arrive_expect_tx(arrived, strips * CLUSTER_K * STRIP_ROWS * BN * sizeof(float));
+    fence_mbarrier_init();
+  }
+  cluster_sync_relaxed();  // those barriers exist, and no wgmma reads any of the rings now
 #pragma unroll
   for (int block = 0; block < ROW_BLOCKS; ++block) {
     const int row = consumer.strip_row(block);
@@ -28,17 +34,17 @@ INLINE void add_partitions(float (&totals)[ROW_BLOCKS][BN / 2], const Sums (&sum
 #pragma unroll
     for (int quad = 0; quad < QUADS; ++quad) {
       const Sum* four = &sums[block][4 * quad];
-      store_in(rank, quad_address(shared, row, tile.partition, quad),
-               make_float4(four[0], four[1], four[2], four[3]));
+      send_to(rank, quad_address(shared, row, tile.partition, quad),
+              make_float4(four[0], four[1], four[2], four[3]), arrived);
     }
   }
-  cluster_sync();  // every partition's sums have arrived
 
 #pragma unroll
   for (int block = 0; block < ROW_BLOCKS; ++block) {
     const int row = consumer.strip_row(block);
     for (float& total : totals[block]) total = -0.0f;  // adding x to it gives x, even if that is -0
     if (finisher_of(row) != tile.partition) continue;
+    mbarrier_wait(arrived, 0);
 #pragma unroll 1
     for (int partition = 0; partition < CLUSTER_K; ++partition) {
 #pragma unroll

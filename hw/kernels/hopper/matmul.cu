@@ -184,7 +184,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void hopper_matmul(
     fence_mbarrier_init();
   }
   // Nobody may use a barrier, here or from another CTA, before it exists.
-  if constexpr (CLUSTER_SIZE > 1) cluster_sync_relaxed();
+  if constexpr (TEAM_SIZE > 1) cluster_sync_relaxed();
   else __syncthreads();
 
   // All of the above may overlap the previous kernel. Its results are needed from here on.

@@ -4,7 +4,7 @@
 #include "ring.cuh"
 
 // The CTAs of a cluster that work on one partition of K, and share their loads, are a team.
-constexpr int TEAM_SIZE = CLUSTER_M * CLUSTER_N, CLUSTER_SIZE = TEAM_SIZE * CLUSTER_K;
+constexpr int TEAM_SIZE = CLUSTER_M * CLUSTER_N;
 
 INLINE int first_rank_of_team() { return blockIdx.x / TEAM_SIZE % CLUSTER_K * TEAM_SIZE; }
 

@@ -302,6 +302,7 @@ class WgmmaPlan:
                 Buffer(
                     name="turns", stage_bytes=BARRIER_BYTES, stages=2 * (schedule == "ping_pong")
                 ),
+                Buffer(name="sums_arrived", stage_bytes=BARRIER_BYTES * bool(sums.size)),
                 Buffer(name="ticket", stage_bytes=4 * (schedule == "stream_k")),
             ]
         )

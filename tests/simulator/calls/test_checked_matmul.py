@@ -78,6 +78,15 @@ def test_no_schedule_changes_the_bits(kinds, schedule):
     assert_same_bits(simulator.matmul(a, b, config, sm_count=3), reference.matmul(a, b, default))
 
 
+@pytest.mark.parametrize("gpu", ["h100", "a100"])
+def test_any_order_splits_a_long_k_alike_on_both_sides(gpu):
+    a, b = (hostile((8, 4096), "bfloat16", "normal", seed) for seed in (0, 1))
+    keywords = {"transpose_b": True, "out_dtype": "float32", "gpu": gpu}
+    split = reference.matmul(a, b, batch_invariant=False, **keywords)
+    assert split.tobytes() != reference.matmul(a, b, **keywords).tobytes()
+    assert_same_bits(simulator.matmul(a, b, batch_invariant=False, **keywords), split)
+
+
 @pytest.mark.parametrize("n", [96, 288, 300])
 @pytest.mark.parametrize("order", ["interleaved", "up_gate"])
 def test_up_rows_find_their_own_block_of_scales(n, order):
