@@ -158,7 +158,10 @@ def _launch_rows(product: Product[Any], kernel: Launch) -> Iterator[tuple[str, o
         at_once = gpu.sm_count  # a CTA takes all of an SM's tensor memory
     waves = cdiv(tiles, at_once)
     yield "tiles", f"{tiles}, {at_once} at once on {gpu.sm_count} SMs"
-    yield "waves", f"{waves}, {tiles / (waves * at_once):.0%} full"
+    if product.instruction == "wgmma" and config.tile_schedule == "stream_k" and waves > 1:
+        yield "waves", f"{tiles / at_once:.2f}, since stream-K shares the last tiles out evenly"
+    else:
+        yield "waves", f"{waves}, {tiles / (waves * at_once):.0%} full"
 
 
 def _section(title: str, rows: Sequence[Sequence[object]]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from tiletwin.simulator.alu import storage
 from tiletwin.simulator.core.clocks import CLUSTER
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
+from tiletwin.simulator.core.shared_layout import RANK_SHIFT
 from tiletwin.simulator.instructions.atomics import OPERATIONS
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import bytes_of, take_vector
@@ -47,35 +48,48 @@ def remote_store(d: Decoder) -> Action:
 
     def run(warp: Warp, lanes: Lanes) -> None:
         issued = warp.clocks.release(lanes)
-        for lane in lanes.each():
-            cta, offset = find_shared(warp, target.scalar(warp, lane) % 2**32)
-            barrier_cta, barrier_offset = barrier_place(warp, barrier.scalar(warp, lane))
+        begin = partial(warp.async_access, site, 0, issued)
+        addresses, barriers = (
+            warp.agree(x.addresses(warp, lanes)) % 2**32 for x in (target, barrier)
+        )
+        data = warp.agree(bytes_of(warp, sources, lanes, type), 2)
+        for pieces in _landing_together(addresses, barriers):
+            first = int(addresses[pieces][0])
+            cta, offset = find_shared(warp, first)
+            barrier_cta, barrier_offset = barrier_place(warp, int(barriers[pieces][0]))
             if barrier_cta is not cta:
                 raise Trap("mbarrier", f"this store lands in {cta}, but signals {barrier_cta}.")
-            begin = partial(warp.async_access, site, 0, issued)
-            data = bytes_of(warp, sources, lane, type)
-            land = partial(_land, begin, cta, offset, barrier_offset, data, combine, type)
+            offsets = addresses[pieces] - (first - offset)
+            land = partial(_land, begin, cta, offsets, barrier_offset, data[pieces], combine, type)
             warp.machine.issue(warp, site, cta.shared.stage_name(offset), land)
 
     return run
 
 
+def _landing_together(addresses: Array, barriers: Array) -> list[slice]:
+    """Each lane's store lands by itself, unless all go to places of their own in one CTA."""
+    apart = len(np.unique(addresses)) == len(addresses)
+    if apart and np.ptp(addresses >> RANK_SHIFT) == 0 == np.ptp(barriers):
+        return [slice(None)]
+    return [slice(lane, lane + 1) for lane in range(len(addresses))]
+
+
 def _land(
     begin: Callable[[], WarpAccess],
     cta: Cta,
-    offset: int,
+    offsets: Array,
     barrier_offset: int,
     data: Array,
     combine: Combine | None,
     type: str,
 ) -> None:
-    access, offsets, size = begin(), np.array([offset]), data.size
+    access, size = begin(), data.shape[-1]
     assert access.clock is not None
     barrier = find_barrier(cta, barrier_offset, access)
     access.agents = barrier.agent
     check_alignment(offsets, size, access)
     if combine is not None:
         old = cta.shared.read(offsets, size, access)
-        data = combine(old.view(storage(type))[0], data.view(storage(type))[0]).view(np.uint8)[None]
+        data = combine(old.view(storage(type)), data.view(storage(type))).view(np.uint8)
     cta.shared.write(offsets, data, access)
-    barrier.deliver(access, access.clock, size)
+    barrier.deliver(access, access.clock, data.size)

@@ -15,7 +15,7 @@ from tiletwin.simulator import KernelError, SourceLine
 from tiletwin.simulator.calls import launch
 
 SYNCHRONISING = (
-    *("bar.", "barrier.", "fence.", "membar.", "griddepcontrol.wait"),
+    *("bar.", "barrier.", "fence.", "membar.", "griddepcontrol.wait", "ld.acquire", "st.release"),
     *("mbarrier.try_wait", "mbarrier.test_wait", "mbarrier.arrive", "cp.async.mbarrier.arrive"),
     *(
         "cp.async.commit_group",
@@ -46,11 +46,13 @@ def _synchronises(step):
 
 def _removed(step):
     """A wait that is removed passes at once."""
-    answers = step.results if "_wait" in step.instruction.name else ()
+    name = step.instruction.name
+    answers = step.results if "_wait" in name or name.startswith("ld.acquire") else ()
+    passed = np.ones(32, bool if "_wait" in name else np.uint32)
 
     def run(warp, lanes):
         for slot in answers:
-            warp.write(slot, np.ones(32, bool), lanes)
+            warp.write(slot, passed, lanes)
 
     return replace(step, run=run, members=None)
 

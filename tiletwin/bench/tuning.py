@@ -28,8 +28,10 @@ class Trial:
         tile, cluster = (
             "×".join(map(str, x)) for x in (config.block_tile_shape, config.cluster_shape)
         )
-        swapped = ", swapped" if config.AB_swapped else ""
-        return f"tile {tile}, {config.num_pipeline_stages} stages, cluster {cluster}{swapped}"
+        more = ", swapped" if config.AB_swapped else ""
+        if isinstance(config, reference.MatmulConfig) and config.tile_schedule != "cooperative":
+            more += f", {config.tile_schedule}"
+        return f"tile {tile}, {config.num_pipeline_stages} stages, cluster {cluster}{more}"
 
 
 def tune_shape(
