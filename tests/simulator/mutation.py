@@ -12,7 +12,7 @@ from unittest.mock import patch
 import numpy as np
 
 from tiletwin.simulator import KernelError, SourceLine
-from tiletwin.simulator.calls import launch
+from tiletwin.simulator.calls import launch, preparation
 
 SYNCHRONISING = (
     *("bar.", "barrier.", "fence.", "membar.", "griddepcontrol.wait", "ld.acquire", "st.release"),
@@ -60,17 +60,20 @@ def _removed(step):
 @contextmanager
 def _watching(change):
     """Pass every kernel's steps through `change`, and collect each launch's `Run`."""
-    load, make_run, runs = launch.load_kernel, launch.Run, []
+    load, make_run, runs = preparation.load_kernel, launch.Run, []
 
     def load_changed(*args):
         kernel = load(*args)
         return replace(kernel, steps=[change(step) for step in kernel.steps])
 
-    def record(machine):
-        runs.append(make_run(machine))
+    def record(*args, **keywords):
+        runs.append(make_run(*args, **keywords))
         return runs[-1]
 
-    with patch.multiple(launch, load_kernel=load_changed, Run=record):
+    with (
+        patch.object(preparation, "load_kernel", load_changed),
+        patch.object(launch, "Run", record),
+    ):
         yield runs
 
 
