@@ -12,11 +12,10 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.kernels.config import MatmulConfig
-from tiletwin.reference.kernels.hopper.cost import Tiling, count_tiles, estimate
+from tiletwin.reference.kernels.hopper.cost import Tiling, count_tiles, estimate, keeps_packed
 from tiletwin.reference.kernels.hopper.plan import (
     WGMMA_M,
     WgmmaPlan,
-    accumulator_budget,
     packed_depths,
 )
 from tiletwin.reference.kernels.promotion import promotes
@@ -26,6 +25,8 @@ NEGLIGIBLE = 1000  # nanoseconds, beside the microseconds that any launch takes
 MAX_TILES_AHEAD = 16  # of K. A deeper ring only takes longer to set up
 
 _SHAPES = [(128, 2), (256, 2), (192, 3), (64, 1)]  # a tile's rows, and its consumers
+_REGISTERS = {1: 192, 2: 192, 3: 136}  # that a thread can fill without spilling, by consumers
+_WIDEST = {1: 256, 2: 256, 3: 192}
 _CLUSTERS = [(1, 1), (2, 1), (1, 2), (2, 2), (2, 4), (4, 2)]
 _PARTITIONS = (2, 3, 4, 6, 8)
 
@@ -38,7 +39,7 @@ def best_wgmma_config(problem: Problem) -> MatmulConfig:
 
 def ranked_tilings(problem: Problem) -> Iterator[Tiling]:
     """Yield the candidates, fastest first. Where time is negligible, the fewest CTAs come first."""
-    table = _table(_without_sizes(problem))
+    table = _table(_without_sizes(problem), keeps_packed(problem))
     tilings = Tiling(*table.T)
     times = np.maximum(estimate(problem, tilings), NEGLIGIBLE)
     down, across = count_tiles(problem, tilings)
@@ -81,30 +82,29 @@ def _without_sizes(problem: Problem) -> Problem:
 
 
 @lru_cache(maxsize=256)
-def _table(problem: Problem) -> Array:
-    return np.array([each for tile in _tiles(problem) for each in _schedules(problem, tile)])
+def _table(problem: Problem, is_packed: bool) -> Array:
+    tiles = _packed_tiles(problem) if is_packed else _tiles(problem)
+    return np.array([each for tile in tiles for each in _schedules(problem, tile, is_packed)])
 
 
 def _tiles(problem: Problem) -> Iterator[Tiling]:
-    """Yield the tiles whose sums fit a consumer's registers."""
-    depths, is_promoted = packed_depths(problem), promotes("wgmma", problem)
-    for swapped, (rows, consumers) in itertools.product(
-        [True] if depths else [False, True], _SHAPES
-    ):
-        for columns in _widths(problem, swapped):
-            sums = (rows // consumers // WGMMA_M + is_promoted) * columns // 2
-            column_scales = columns // 2 * _has_a_scale_a_column(problem, swapped)
-            if sums + column_scales > min(accumulator_budget(consumers), 192) or (
-                consumers,
-                columns,
-            ) > (3, 192):
-                continue
-            group = 2 if rows + columns <= 128 and not problem.is_blockwise else 1
-            if depths:  # widening starts afresh at each stage, so stages are as deep as will fit
-                group = (
-                    max(depth for depth in depths if depth == 64 or depth * columns <= 16384) // 64
-                )
-            yield Tiling(rows, columns, consumers, swapped=swapped, k_group_size=group)
+    """Yield the tiles whose sums, and scales, fit a consumer's registers."""
+    for swapped in [False] if packed_depths(problem) else [False, True]:
+        for (rows, consumers), columns in itertools.product(_SHAPES, _widths(problem, swapped)):
+            blocks = rows // consumers // WGMMA_M + promotes("wgmma", problem)
+            registers = (blocks + _has_a_scale_a_column(problem, swapped)) * columns // 2
+            if registers <= _REGISTERS[consumers] and columns <= _WIDEST[consumers]:
+                group = 2 if rows + columns <= 128 and not problem.is_blockwise else 1
+                yield Tiling(rows, columns, consumers, swapped=swapped, k_group_size=group)
+
+
+def _packed_tiles(problem: Problem) -> Iterator[Tiling]:
+    """Only wgmma's A may come from registers, so the operands are swapped."""
+    for (rows, consumers), columns in itertools.product(_SHAPES, _widths(problem, True)):
+        if rows // consumers * columns <= WGMMA_M * _WIDEST[consumers]:
+            deepest = min(packed_depths(problem)[-1], 256 if columns <= 64 else 128)
+            group = deepest // 64 if columns <= 128 else 1
+            yield Tiling(rows, columns, consumers, swapped=True, k_group_size=group)
 
 
 def _widths(problem: Problem, swapped: bool) -> list[int]:
@@ -123,21 +123,15 @@ def _has_a_scale_a_column(problem: Problem, swapped: bool) -> bool:
     return swapped or problem.b_format == "fp8_1x128" or ragged_gates
 
 
-def _schedules(problem: Problem, tile: Tiling) -> Iterator[Tiling]:
+def _schedules(problem: Problem, tile: Tiling, is_packed: bool) -> Iterator[Tiling]:
     """Yield the ways to deal out tiles of one shape."""
+    area = tile.rows * tile.columns
     for down, across in _CLUSTERS:
-        if tile.columns % (8 * down) == 0 and (
-            down * across <= 2 or tile.rows * tile.columns >= 128 * 128
-        ):
+        if tile.columns % (8 * down) == 0 and (down * across <= 2 or area >= 128 * 128):
             yield tile._replace(cluster_m=down, cluster_n=across)
-    if tile.rows * tile.columns >= 128 * 192:
+    if area >= 128 * 192:
         yield from (tile._replace(cluster_m=down, stream_k=True) for down in (1, 2))
-    if (
-        tile.rows * tile.columns in (64 * 256, 128 * 128)
-        and not promotes("wgmma", problem)
-        and tile.rows <= 128
-        and not packed_depths(problem)
-    ):
+    if area == 128 * 128 and tile.rows <= 128 and not (is_packed or promotes("wgmma", problem)):
         yield tile._replace(consumers=2, ping_pong=True)
     if not problem.batch_invariant and tile.rows <= 128:
         yield from (tile._replace(partitions=count) for count in _PARTITIONS)

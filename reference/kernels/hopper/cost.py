@@ -52,6 +52,7 @@ HANDED_ELEMENT = 0.092
 STAGGER = 0.43  # more traffic, if a run is a whole tile longer than one
 SOFTNESS = 2.8
 
+PACKED_UP_TO = 4096  # beyond this M, widening the weights once beats widening them for each tile
 RING_BYTES = 200_000  # roughly what is left for the stages
 
 
@@ -68,6 +69,11 @@ class Tiling(NamedTuple):
     k_group_size: Any = 1
     ping_pong: Any = False
     stream_k: Any = False
+
+
+def keeps_packed(problem: Problem) -> bool:
+    """Whether the default widens the weights inside the main loop."""
+    return problem.typical_groups[1] <= PACKED_UP_TO and bool(packed_depths(problem))
 
 
 def count_tiles(problem: Problem, t: Tiling) -> tuple[Array, Array]:
@@ -99,7 +105,7 @@ def estimate(problem: Problem, t: Tiling) -> Array:
     a_rows, b_rows = height / (down * t.cluster_m), width / (across * t.cluster_n)
     if problem.grouping:  # a tile's loads run on into the next group
         a_rows, b_rows = np.where(t.swapped, a_rows, t.rows), np.where(t.swapped, t.columns, b_rows)
-    is_packed = bool(packed_depths(problem))
+    is_packed = keeps_packed(problem)
     packing = 1 / (2 * FORMATS[str(problem.b_format)].per_byte) if is_packed else 1
     stage_rows = t.rows * packing + t.columns
 
