@@ -7,8 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tiletwin.simulator import alu
-from tiletwin.simulator.alu.decoding import semantics_of
-from tiletwin.simulator.alu.forms import SYNTAXES, spellings
+from tiletwin.simulator.alu.forms import SYNTAXES
 from tiletwin.simulator.instructions.control import BUILTINS
 from tiletwin.simulator.instructions.decoder import HANDLERS
 
@@ -30,12 +29,11 @@ LANEWISE = """\
 ## Lane-wise instructions
 
 `a|b` is a choice and `[a]` is optional, so `add|sub [sat] s32` covers `sub.sat.s32`. A form that an
-H100 runs gave that GPU's bits on 4,096 hostile inputs, NaNs and subnormals included, unless it is
-approximate. `tests/simulator/alu/test_hardware.py` repeats the comparison, against the recording or
-a live GPU. The forms that need Blackwell follow the PTX manual, and have not met the hardware.
+H100 runs gave that GPU's bits on 4,096 hostile inputs, NaNs and subnormals included.
+`tests/simulator/alu/test_hardware.py` repeats the comparison, against the recording or a live GPU.
+The forms that need Blackwell follow the PTX manual, and have not met the hardware.
 
-A run gets a note for each form marked `*`, whose bits PTX leaves open, and for each add that the
-assembler may fuse with a multiply.
+[Your kernel's bits](bits.md) covers the approximate forms, and what the assembler fuses.
 """
 
 
@@ -61,9 +59,7 @@ def _machine_table() -> list[str]:
 def _lanewise_lists() -> list[str]:
     families = defaultdict(list)
     for syntax, builder in SYNTAXES.items():
-        semantics = semantics_of(next(spellings(syntax)))
-        mark = " *" if semantics and semantics.open_bits else ""
-        families[builder.__module__].append(syntax + mark)
+        families[builder.__module__].append(syntax)
     return [
         line
         for module in sorted(families)

@@ -1,123 +1,222 @@
-"""The special function unit: `ex2.approx.ftz`, `rcp.approx.ftz` and `tanh.approx`, bit for bit.
+"""The special function unit, bit for bit: the `.approx.ftz` instructions, and `tanh.approx`.
 
-ex2 and rcp reduce their argument to [1, 2), look the answer up, and adjust the exponent. On
-that range each is within one ulp of the correctly rounded value, so a table of −1, 0 or +1 for each
-of the 2²³ floats there pins down all 2³² inputs. `scripts/record_sfu.py` records the tables.
+Each function reduces its argument to a position in a small table, has the interpolator work out
+the value there, and adjusts the exponent. Subnormal arguments and results count as zeros.
 
-They come from an H100. For every other GPU these models are unconfirmed.
+The tables come from an H100. For every other GPU these models are unconfirmed.
 """
 
 import functools
-from importlib import resources
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tiletwin.reference.base.element_types import FLOAT32, Array
-from tiletwin.reference.base.errors import TiletwinError
+from tiletwin.reference.arithmetic.interpolator import (
+    SEGMENT_BITS,
+    SUM_BITS,
+    interpolate,
+    truncated,
+)
+from tiletwin.reference.base.element_types import FLOAT32, Array, bits
 
-TABLE_FILE = "sfu_tables.npz"
-TABLE_VERSION = 1
 FRACTION_BITS = 23
 FRACTIONS = 1 << FRACTION_BITS
 BINADE_OF_ONE = 127
-TANH_BINADES = range(119, 130)  # the exponent fields of 2⁻⁸ ≤ |x| < 8
+TURNS_PER_RADIAN = np.float32(0.15915494)
+# How many segments each exponent field has, from that of 2⁻⁸ to that of 4.
+TANH_SEGMENTS = dict(enumerate((1, 1, 1, 2, 2, 4, 4, 4, 8, 16, 8), 119))
 
 # Results are built as the bits of a float32, where adding 1 << 23 doubles the value.
 _SIGN, _FRACTION = -(1 << 31), FRACTIONS - 1
-_LEAST_NORMAL, _INFINITY, _NAN = 0x00800000, 0x7F800000, 0x7FFFFFFF
+_LEAST_NORMAL, _ONE, _INFINITY, _NAN = 0x00800000, 0x3F800000, 0x7F800000, 0x7FFFFFFF
+_TANH_COUNTS = np.array(list(TANH_SEGMENTS.values()))
+_TANH_FIRSTS = np.cumsum(_TANH_COUNTS) - _TANH_COUNTS
+
+Function: TypeAlias = Callable[[ArrayLike], Array]
 
 
-def ex2(x: ArrayLike) -> Array:
-    """Return 2ˣ as `ex2.approx.ftz.f32` does.
+def _on_float32(function: Callable[[Array], Array]) -> Function:
+    """Give a function from flat float32s to bits any shape of argument, and the GPU's one NaN."""
+
+    @functools.wraps(function)
+    def wrapped(x: ArrayLike) -> Array:
+        value = np.asarray(x, FLOAT32).ravel()
+        with np.errstate(invalid="ignore"):
+            result = function(value)
+        result[np.isnan(value)] = _NAN
+        return result.view(FLOAT32).reshape(np.shape(x))
+
+    return wrapped
+
+
+@_on_float32
+def ex2(x: Array) -> Array:
+    """Return 2ˣ.
 
     x becomes a fixed-point number. Its integer part is the result's exponent, and its 23 fraction
-    bits index the table. A negative x has its fraction complemented, so it is one less.
+    bits are the position. A negative x has its fraction complemented, so it is one less.
 
     >>> ex2([3, -127, 128]).tolist()
     [8.0, 0.0, inf]
     """
-    value = np.asarray(x, FLOAT32).ravel()
-    with np.errstate(invalid="ignore"):
-        fixed = (np.clip(value, -128, 128) * FRACTIONS).astype(np.int32)
+    fixed = (np.clip(x, -128, 128) * FRACTIONS).astype(np.int32)
     fixed -= (fixed < 0) & (fixed & _FRACTION != 0)
-    result = _look_up("ex2", fixed & _FRACTION) + ((fixed >> FRACTION_BITS) - 1 << FRACTION_BITS)
+    result: Array = truncated(interpolate("ex2", fixed & _FRACTION)) + (fixed & ~_FRACTION)
     result[result < _LEAST_NORMAL] = 0
-    return _with_nans(result, value).reshape(np.shape(x))
+    return result
 
 
-def rcp(x: ArrayLike) -> Array:
-    """Return 1/x as `rcp.approx.ftz.f32` does: the table at x's fraction, with a new exponent.
+@_on_float32
+def rcp(x: Array) -> Array:
+    """Return 1/x: the table at x's fraction, with the exponent negated.
 
     >>> rcp([4, -0.0, 2.0**127]).tolist()
     [0.25, -inf, 0.0]
     """
-    value = np.asarray(x, FLOAT32).ravel()
-    binades, fractions = _fields(value)
-    result = _look_up("rcp", fractions) + (BINADE_OF_ONE - binades << FRACTION_BITS)
+    sign, binade, fraction = _fields(x)
+    result = truncated(interpolate("rcp", 2 * fraction)) + (BINADE_OF_ONE - binade << FRACTION_BITS)
     result[result < _LEAST_NORMAL] = 0
-    result[binades == 0] = _INFINITY  # `.ftz` reads a subnormal as zero
-    return _with_nans(result | value.view(np.int32) & _SIGN, value).reshape(np.shape(x))
+    result[binade == 0] = _INFINITY
+    return np.asarray(result | sign)
 
 
-def tanh(x: ArrayLike) -> Array:
-    """Return tanh x as `tanh.approx.f32` does: x below 2⁻⁸, ±1 from 8 on, and between them a table.
+@_on_float32
+def sqrt(x: Array) -> Array:
+    """Return √x. The table covers [1, 4), so it takes the exponent's last bit with the fraction.
 
-    tanh has no identity that reduces its argument, so each binade has a table of its own. These are
-    short, because the hardware ignores the last few bits of x.
+    >>> sqrt([16, -0.0, -1]).tolist()
+    [4.0, -0.0, nan]
+    """
+    position, half_exponent = _in_two_binades(x)
+    result = truncated(interpolate("sqrt", position)) + half_exponent
+    return _at_the_ends(x, result, at_zero=x.view(np.int32) & _SIGN, at_infinity=_INFINITY)
+
+
+@_on_float32
+def rsqrt(x: Array) -> Array:
+    """Return 1/√x, by the same reduction as `sqrt`.
+
+    >>> rsqrt([16, -0.0]).tolist()
+    [0.25, -inf]
+    """
+    position, half_exponent = _in_two_binades(x)
+    result = np.where(position == 0, _ONE, truncated(interpolate("rsqrt", position)))
+    at_zero = x.view(np.int32) & _SIGN | _INFINITY
+    return _at_the_ends(x, result - half_exponent, at_zero=at_zero, at_infinity=0)
+
+
+@_on_float32
+def lg2(x: Array) -> Array:
+    """Return log₂ x: the exponent plus the table at the fraction, added in fixed point.
+
+    So the error is absolute, and large beside a result near 0.
+
+    >>> lg2([8, 1, 0]).tolist()
+    [3.0, 0.0, -inf]
+    """
+    _, binade, fraction = _fields(x)
+    total = interpolate("lg2", fraction) + (binade.astype(np.int64) - BINADE_OF_ONE << SUM_BITS)
+    total[x == 1] = 0
+    magnitude = np.where(total < 0, ~total, total) >> 5 << 5  # the adder keeps 36 fraction bits
+    result = truncated(magnitude) | np.where(total < 0, np.int32(_SIGN), 0)
+    return _at_the_ends(x, result, at_zero=_SIGN | _INFINITY, at_infinity=_INFINITY)
+
+
+@_on_float32
+def sin(x: Array) -> Array:
+    """Return sin x. An angle keeps 25 bits of a turn, so the sine of a very small one is 0.
+
+    >>> sin([1e-7, np.inf]).tolist()
+    [0.0, nan]
+    """
+    return _sine(x, quarters_ahead=0, sign=x.view(np.int32) & _SIGN)
+
+
+@_on_float32
+def cos(x: Array) -> Array:
+    """Return cos x, which is the sine a quarter of a turn further on."""
+    return _sine(x, quarters_ahead=1, sign=0)
+
+
+@_on_float32
+def tanh(x: Array) -> Array:
+    """Return tanh x: x itself below 2⁻⁸, ±1 from 8 on, and between them a table.
+
+    No identity reduces the argument, so each binade has segments of its own.
 
     >>> tanh([2**-10, -8]).tolist()
     [0.0009765625, -1.0]
     """
-    value = np.asarray(x, FLOAT32).ravel()
-    binades, fractions = _fields(value)
-    result = np.where(binades < TANH_BINADES.start, value, 1).view(np.int32)
-    for binade in TANH_BINADES:
-        if (inside := binades == binade).any():
-            table = _tanh_table(binade)
-            result[inside] = table[fractions[inside] // (FRACTIONS // len(table))]
-    return _with_nans(result | value.view(np.int32) & _SIGN, value).reshape(np.shape(x))
+    sign, binade, fraction = _fields(x)
+    index = binade - min(TANH_SEGMENTS)
+    first, count = _TANH_FIRSTS.take(index, mode="clip"), _TANH_COUNTS.take(index, mode="clip")
+    position = (first << SEGMENT_BITS) + (fraction * count >> FRACTION_BITS - SEGMENT_BITS)
+    result = np.where(index < len(TANH_SEGMENTS), truncated(interpolate("tanh", position)), _ONE)
+    return np.where(index < 0, x.view(np.int32), result | sign)
 
 
-def correctly_rounded(name: str, fraction: Array) -> Array:
-    """Return the true "ex2" or "rcp" of 1 + fraction / 2²³, rounded to float32."""
-    x = 1 + fraction * 2.0**-FRACTION_BITS
-    return np.asarray(np.exp2(x) if name == "ex2" else 1 / x, FLOAT32)
+def in_16_bits(function: Function, x: Array) -> Array:
+    """`ex2` or `tanh` of float16 or bfloat16 numbers: the float32 result, cut toward zero."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        wide = function(x.astype(FLOAT32))
+        nearest = wide.astype(x.dtype)
+        result = bits(nearest) - ((np.abs(nearest) > np.abs(wide)) & (np.abs(wide) < _limit(x)))
+    result[np.isnan(wide)] = 0x7FFF
+    return np.asarray(result.view(x.dtype))
 
 
-def _fields(x: Array) -> tuple[Array, Array]:
-    """Split float32s into their exponent and fraction fields."""
-    return x.view(np.int32) >> FRACTION_BITS & 0xFF, x.view(np.int32) & _FRACTION
+def _limit(x: Array) -> float:
+    """The least number whose exponent is too large for x's type."""
+    return 2.0**16 if x.dtype == np.float16 else np.inf
 
 
-def _look_up(name: str, fraction: Array) -> Array:
-    """Return the bits of the hardware's result at 1 + fraction / 2²³."""
-    rounded = correctly_rounded(name, fraction).view(np.int32)
-    return np.asarray(rounded + _corrections(name).take(fraction))
+def in_upper_word(function: Function, x: Array) -> Array:
+    """`rcp` or `rsqrt` of float64s, as the seed of an iteration: only the upper 32 bits count."""
+    x = (bits(x) >> 32 << 32).view(np.float64)
+    x = np.where(np.abs(x) < 2.0**-1022, np.copysign(0, x), x)
+    # Taking out a power of four brings any number into float32's range.
+    scale = np.frexp(x)[1] >> 1 << 1
+    with np.errstate(invalid="ignore"):
+        seed = function(np.ldexp(x, -scale)).astype(np.float64)
+        result = np.ldexp(seed, -scale if function is rcp else -scale >> 1)
+    result = np.where(np.abs(result) < 2.0**-1022, np.copysign(0, result), result)
+    upper = np.where(np.isnan(result), np.uint64(_NAN), bits(result) >> 32)
+    return np.asarray((upper << 32).view(np.float64))
 
 
-def _with_nans(result: Array, x: Array) -> Array:
-    result[np.isnan(x)] = _NAN
-    return result.view(FLOAT32)
+def _fields(x: Array) -> tuple[Array, Array, Array]:
+    """Split float32s into their sign, in its place, and their exponent and fraction fields."""
+    raw = x.view(np.int32)
+    return raw & _SIGN, raw >> FRACTION_BITS & 0xFF, raw & _FRACTION
 
 
-@functools.cache
-def _tanh_table(binade: int) -> Array:
-    """The file holds the step from each result's bits to the next's, since those compress well."""
-    return np.cumsum(_read_table(f"tanh_{binade}"), dtype=np.int32)
+def _in_two_binades(x: Array) -> tuple[Array, Array]:
+    """The position of x / 4ⁿ in [1, 4), and n as a float32's exponent field."""
+    from_one = (x.view(np.int32) & ~_SIGN) - _ONE
+    return from_one & 2 * FRACTIONS - 1, from_one >> FRACTION_BITS + 1 << FRACTION_BITS
 
 
-@functools.cache
-def _corrections(name: str) -> Array:
-    return _read_table(name)
+def _at_the_ends(x: Array, result: Array, *, at_zero: Array | int, at_infinity: int) -> Array:
+    """Finish a function that takes no negative argument."""
+    result[x == np.inf] = at_infinity
+    result[x < 0] = _NAN
+    return np.where(np.abs(x) < 2.0**-126, at_zero, result)
 
 
-def _read_table(name: str) -> Array:
-    path = resources.files("tiletwin.reference.arithmetic") / TABLE_FILE
-    with path.open("rb") as file, np.load(file) as tables:
-        if tables["version"] != TABLE_VERSION:
-            raise TiletwinError(
-                f"{path} has version {tables['version']}, but this release reads version "
-                f"{TABLE_VERSION}. Reinstall tiletwin."
-            )
-        return np.asarray(tables[name])
+def in_fixed_turns(x: Array) -> Array:
+    """|x| in 25 bits of a turn. An ordinary multiply, rounded toward zero, comes first."""
+    exact = np.abs(x).astype(np.float64) * TURNS_PER_RADIAN
+    turns = (exact.view(np.int64) & -1 << 29).view(np.float64)
+    return np.asarray((turns - np.floor(turns)) * (4 * FRACTIONS)).astype(np.int32)
+
+
+def _sine(x: Array, *, quarters_ahead: int, sign: Array | int) -> Array:
+    """The table holds a quarter of a turn, and the odd quarters read it backwards."""
+    fixed = in_fixed_turns(x)
+    quarter = (fixed >> FRACTION_BITS) + quarters_ahead
+    position = (fixed ^ -(quarter & 1)) & _FRACTION
+    result: Array = truncated(interpolate("sin", position)) | (quarter >> 1 << 31) ^ sign
+    result[np.isinf(x)] = _NAN
+    return result

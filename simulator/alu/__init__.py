@@ -11,18 +11,17 @@ from tiletwin.simulator.alu import (  # noqa: F401  (each one enters its forms i
     integers,
     logic,
 )
+from tiletwin.simulator.alu.assembler import as_assembled
 from tiletwin.simulator.alu.decoding import constant_bits, decode, lanewise
 from tiletwin.simulator.alu.forms import SYNTAXES, opcodes_of, storage
-from tiletwin.simulator.alu.fusion import FUSABLE, fusable
 
 OPCODES = frozenset(opcode for syntax in SYNTAXES for opcode in opcodes_of(syntax))
 
 __all__ = [
-    "FUSABLE",
     "OPCODES",
+    "as_assembled",
     "constant_bits",
     "decode",
-    "fusable",
     "lanewise",
     "storage",
 ]

@@ -1,124 +1,154 @@
-"""The special function unit's instructions, for which PTX gives only an error bound.
+"""The instructions for which PTX gives only an error bound, with the bits that an H100 returns.
 
-float32 `ex2`, `rcp`, `tanh` and `div` are modelled to the bit, after an H100. The others return the
-correctly rounded value, which is within the bound, and say that a GPU may differ.
+The special function unit takes and gives normal numbers only. For the rest, the assembler wraps it
+in a few ordinary instructions, and these are the same steps.
 """
 
 from collections.abc import Callable
+from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 
 from tiletwin.reference.arithmetic import sfu
 from tiletwin.reference.base.element_types import Array, bits
+from tiletwin.simulator.alu.decoding import lanewise, semantics_for
 from tiletwin.simulator.alu.forms import (
     BRAIN_HALVES,
     HALVES,
     Form,
+    Rewritten,
     Semantics,
     each_half,
     instruction,
     uniform,
 )
 from tiletwin.simulator.alu.rounding import FORMATS, format_of
+from tiletwin.simulator.ptx.syntax import Instruction
 
-APPROXIMATE = (
-    "PTX gives only an error bound for this instruction, so a GPU's last bits may differ from the "
-    "simulator's."
-)
-FOLDABLE = (
-    "This division is a product with an approximate reciprocal. The simulator gives an H100's bits "
-    "for it, but the assembler may fold a constant divisor or fuse the product with an add."
-)
+_Function: TypeAlias = Callable[[Array], Array]
 
 _F32 = FORMATS["f32"]
 _LEAST_NORMAL = np.float32(2.0**-126)
-_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+_LIFT = np.float32(2.0**24)  # makes any subnormal number normal
+_EXACT: dict[str, _Function] = {
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "rcp": np.reciprocal,
+    "div": np.reciprocal,
     "sin": np.sin,
     "cos": np.cos,
     "lg2": np.log2,
     "ex2": np.exp2,
-    "tanh": np.tanh,
+}
+# How to take `_LIFT` out of a result again.
+_UNLIFTED: dict[str, _Function] = {
+    "sqrt": lambda y: y / 4096,
+    "rsqrt": lambda y: y * 4096,
+    "lg2": lambda y: y - 24,
 }
 
 
 @instruction(
-    "sqrt|rsqrt|sin|cos|lg2 approx [ftz] f32",
-    f"ex2|tanh approx {HALVES}",
-    f"ex2 approx ftz {BRAIN_HALVES}",
-    f"tanh approx {BRAIN_HALVES}",
-    "rsqrt approx f64",
+    "sqrt|rsqrt|rcp|sin|cos|lg2|ex2 approx [ftz] f32",
+    "tanh approx f32",
+    "div approx|full [ftz] f32",
 )
-def _unmodelled(form: Form) -> Semantics:
-    format, function = format_of(form.type), _FUNCTIONS[form.opcode]
-    flush = format.flush if "ftz" in form.flags else np.asarray
+@cache
+def _single_precision(form: Form, is_folded: bool = False) -> Semantics:
+    name, unit = form.opcode, _unit(form.opcode, is_folded)
+    if name == "div" or (name == "rcp" and "ftz" not in form.flags):
+        factors = factors_of(form, is_folded)
+        multiply = lanewise("mul.ftz.f32" if "ftz" in form.flags else "mul.f32")
+        return uniform("f32", 2 if name == "div" else 1, lambda *x: multiply(*factors(*x)))
 
     def run(a: Array) -> Array:
-        return flush(format.encode(format.round(function(format.values(flush(a))), "rn")))
+        x = a.view(np.float32)
+        if "ftz" in form.flags or name in ("sin", "cos", "tanh"):
+            return bits(unit(x))
+        if name == "ex2":  # a subnormal result is the square of the one at x / 2
+            y = unit(np.where(x < -126, x / 2, x))
+            return _F32.encode(np.where(x < -126, y * y, y))
+        is_tiny = np.abs(x) < _LEAST_NORMAL
+        y = unit(np.where(is_tiny, x * _LIFT, x))
+        return _F32.encode(np.where(is_tiny, _UNLIFTED[name](y), y))
 
-    return uniform(form.type, 1, each_half(form.type, run), APPROXIMATE)
+    return uniform("f32", 1, run)
+
+
+@instruction(
+    f"ex2|tanh approx {HALVES}", f"ex2 approx ftz {BRAIN_HALVES}", f"tanh approx {BRAIN_HALVES}"
+)
+def _half_precision(form: Form) -> Semantics:
+    function, dtype = getattr(sfu, form.opcode), format_of(form.type).dtype
+    return uniform(
+        form.type, 1, each_half(form.type, lambda a: bits(sfu.in_16_bits(function, a.view(dtype))))
+    )
 
 
 @instruction("rcp|rsqrt approx ftz f64")
 def _upper_word(form: Form) -> Semantics:
-    """The seed of a Newton iteration: it reads and writes only the upper 32 bits."""
-    format, function = FORMATS["f64"], _FUNCTIONS[form.opcode]
+    function = getattr(sfu, form.opcode)
+    return uniform("f64", 1, lambda a: bits(sfu.in_upper_word(function, a.view(np.float64))))
+
+
+@instruction("rsqrt approx f64")
+def _refined_inverse_root(form: Form) -> Semantics:
+    """The unit's 20 bits, and then one step of a third-order iteration."""
+    fused = lanewise("fma.rn.f64")
+
+    def fma(*terms: Array | float) -> Array:
+        result: Array = fused(*map(bits, map(np.array, np.broadcast_arrays(*terms))))
+        return result.view(np.float64)
 
     def run(a: Array) -> Array:
-        x = function(format.values(format.flush(a >> 32 << 32)))
-        return format.flush(np.where(x != x, format.nan, bits(x))) >> 32 << 32
+        given = a.view(np.float64)
+        is_tiny = np.abs(given) < 2.0**-1022
+        x = np.where(is_tiny, given * 2.0**54, given)
+        y = sfu.in_upper_word(sfu.rsqrt, x)
+        error = fma(x, -(y * y), 1.0)
+        refined = fma(fma(error, 0.375, 0.5), y * error, y) * np.where(is_tiny, 2.0**27, 1)
+        special = np.where(
+            given != given, a | 1 << 51, np.where(x < 0, np.uint64(0xFFF8 << 48), bits(y))
+        )
+        return np.where((x > 0) & (x < np.inf), bits(refined), special)
 
-    return uniform("f64", 1, run, APPROXIMATE)
-
-
-@instruction("ex2 approx [ftz] f32")
-def _exponential(form: Form) -> Semantics:
-    """The unit flushes. For a subnormal result, the assembler squares the value at x / 2."""
-
-    def keeping_subnormals(a: Array) -> Array:
-        x = a.view(np.float32)
-        is_small = x < -126
-        y = sfu.ex2(np.where(is_small, x / 2, x))
-        return _F32.encode(np.where(is_small, y * y, y))
-
-    if "ftz" in form.flags:
-        return uniform("f32", 1, lambda a: bits(sfu.ex2(a.view(np.float32))))
-    return uniform("f32", 1, keeping_subnormals)
+    return uniform("f64", 1, run)
 
 
-@instruction("rcp approx [ftz] f32")
-def _reciprocal(form: Form) -> Semantics:
-    def keeping_subnormals(a: Array) -> Array:
-        x = a.view(np.float32)
-        scale = _into_range(x)
-        return _F32.encode(sfu.rcp(x * scale) * scale)
-
-    if "ftz" in form.flags:
-        return uniform("f32", 1, lambda a: bits(sfu.rcp(a.view(np.float32))))
-    return uniform("f32", 1, keeping_subnormals)
+def is_foldable(form: Form) -> bool:
+    """Whether the assembler works out this approximation itself when its argument is a constant."""
+    return form.opcode in _EXACT and form.types == ("f32",) and bool(form.choice("approx|full"))
 
 
-@instruction("tanh approx f32")
-def _hyperbolic_tangent(form: Form) -> Semantics:
-    return uniform("f32", 1, lambda a: bits(sfu.tanh(a.view(np.float32))))
+def with_constant_folded(approximation: Instruction) -> Rewritten:
+    """The same steps, with the correctly rounded function in the place of the unit's."""
+    semantics_for(approximation)  # refuses a form that does not exist
+    return Rewritten.of(approximation, _single_precision(Form.of(approximation.name), True))
 
 
-@instruction("div approx|full [ftz] f32")
-def _quotient(form: Form) -> Semantics:
-    """A product with a reciprocal."""
-    flush = _F32.flush if "ftz" in form.flags else np.asarray
+def factors_of(form: Form, is_folded: bool) -> Callable[..., tuple[Array, ...]]:
+    """The two factors of the multiply in which `mul`, `div` or `rcp` ends, from its sources."""
+    if form.opcode == "mul":
+        return lambda *sources: sources
+    reciprocal, flushes = _unit("rcp", is_folded), "ftz" in form.flags
+    flush = _F32.flush if flushes else np.asarray
 
-    def run(a: Array, b: Array) -> Array:
-        x, y = flush(a).view(np.float32), flush(b).view(np.float32)
-        scale = _into_range(y) if "full" in form.flags else np.maximum(_into_range(y), 1)
-        return flush(_F32.encode(x * scale * sfu.rcp(y * scale)))
+    def factors(*sources: Array) -> tuple[Array, ...]:
+        *dividend, divisor = (flush(x).view(np.float32) for x in sources)
+        # A power of two makes both the divisor and its reciprocal normal numbers.
+        scale = np.where((np.abs(divisor) < _LEAST_NORMAL) & (not flushes), _LIFT, np.float32(1))
+        if form.opcode == "rcp" or "full" in form.flags:
+            scale[np.abs(divisor) > 2.0**126] = 0.25
+        return bits(dividend[0] * scale if dividend else scale), bits(reciprocal(divisor * scale))
 
-    return uniform("f32", 2, run, FOLDABLE)
+    return factors
 
 
-def _into_range(x: Array) -> Array:
-    """Return a power of two that makes both x and its reciprocal normal numbers."""
-    scale = np.where(np.abs(x) < _LEAST_NORMAL, 2.0**24, np.where(np.abs(x) > 2.0**126, 0.25, 1))
-    return scale.astype(np.float32)
+def _unit(name: str, is_folded: bool) -> _Function:
+    def correctly_rounded(x: Array) -> Array:
+        y = _EXACT[name](_F32.values(_F32.flush(bits(x))))
+        return _F32.flush(_F32.encode(y)).view(np.float32)
+
+    unit: _Function = getattr(sfu, name.replace("div", "rcp"))
+    return correctly_rounded if is_folded else unit

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array, DType
-from tiletwin.simulator.alu.forms import Form, Semantics, forms_of, integer_type, storage
+from tiletwin.simulator.alu.forms import Form, Rewritten, Semantics, forms_of, integer_type, storage
 from tiletwin.simulator.alu.rounding import format_of
 from tiletwin.simulator.ptx.syntax import (
     TYPE_BITS,
@@ -57,17 +57,8 @@ class Operation:
 
 def decode(instruction: Instruction) -> Operation:
     """Return what a lane-wise instruction does, or refuse it by name and line."""
-    results = _flatten(instruction.operands[:1])
-    sources = _flatten(instruction.operands[1:])
-    semantics = semantics_of(instruction.name, len(results), len(sources))
-    if semantics is None:
-        raise PtxError(_why_unknown(instruction), instruction.line)
-    if (len(results), len(sources)) != (len(semantics.results), len(semantics.sources)):
-        raise PtxError(
-            f"{instruction.name} takes {len(semantics.results)} result(s) and "
-            f"{len(semantics.sources)} source(s), but has {len(results)} and {len(sources)}.",
-            instruction.line,
-        )
+    semantics = semantics_for(instruction)
+    results, sources = _flatten(instruction.operands[:1]), _flatten(instruction.operands[1:])
     written = [_result(instruction, *x) for x in zip(results, semantics.results, strict=True)]
     read = [_source(instruction, *x) for x in zip(sources, semantics.sources, strict=True)]
     written += [(Slot(CARRY, "pred"), None)] * semantics.writes_carry
@@ -78,6 +69,22 @@ def decode(instruction: Instruction) -> Operation:
         run=_adapted(semantics.run, [adapter for _, adapter in read], written[0][1]),
         open_bits=semantics.open_bits,
     )
+
+
+def semantics_for(instruction: Instruction) -> Semantics:
+    if isinstance(instruction, Rewritten):
+        return instruction.semantics
+    counts = len(_flatten(instruction.operands[:1])), len(_flatten(instruction.operands[1:]))
+    semantics = semantics_of(instruction.name, *counts)
+    if semantics is None:
+        raise PtxError(_why_unknown(instruction), instruction.line)
+    if counts != (len(semantics.results), len(semantics.sources)):
+        raise PtxError(
+            f"{instruction.name} takes {len(semantics.results)} result(s) and "
+            f"{len(semantics.sources)} source(s), but has {counts[0]} and {counts[1]}.",
+            instruction.line,
+        )
+    return semantics
 
 
 @cache

@@ -97,7 +97,9 @@ def _double_precision(form: Form) -> Semantics:
         # numpy settles the special cases. For the rest it rounds only to nearest, and twice in fma.
         result = _FORMULAS[name](*values)
         if mode != "rn" or name == "fma":
-            _round_exactly(name, values, mode, result)
+            is_settled = _fuse_mid_range(*values, result) if mode == "rn" else np.False_
+            if not is_settled.all():
+                _round_exactly(name, values, mode, result, ~is_settled)
         return _with_payloads(result, [values[index] for index in _NAN_PRIORITY[name]])
 
     return uniform("f64", _ARITY[name], run)
@@ -215,8 +217,32 @@ def _finish(x: Array, format: FloatFormat, form: Form) -> Array:
     return format.encode(relu(x) if "relu" in form.flags else x)
 
 
-def _round_exactly(name: str, values: list[Array], mode: str, result: Array) -> None:
-    """Overwrite each ordinary lane of numpy's float64 `result` with the true one."""
+def _fuse_mid_range(a: Array, b: Array, c: Array, result: Array) -> Array:
+    """Put a float64 fma in the lanes where nothing overflows or underflows, and say which.
+
+    The product is split exactly in two (Dekker), and the small parts of the sum are rounded to odd
+    so that the last add rounds as one would (Boldo and Melquiond).
+    """
+
+    def halves(x: Array) -> tuple[Array, Array]:
+        spread = x * (2.0**27 + 1)
+        high = spread - (spread - x)
+        return high, x - high
+
+    (a_high, a_low), (b_high, b_low), product = halves(a), halves(b), a * b
+    product_error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    total = c + product
+    seen = total - c
+    total_error = (c - (total - seen)) + (product - seen)
+    is_bounded = np.maximum(np.maximum(np.abs(a), np.abs(b)), np.abs(c)) < 2.0**400
+    is_fused = is_bounded & (np.minimum(np.abs(a), np.abs(b)) > 2.0**-400)
+    np.copyto(result, total + ieee.sum_to_odd(total_error, product_error), where=is_fused)
+    is_settled: Array = is_fused | (a == 0) | (b == 0)
+    return is_settled
+
+
+def _round_exactly(name: str, values: list[Array], mode: str, result: Array, lanes: Array) -> None:
+    """Overwrite each ordinary one of `lanes` in numpy's float64 `result` with the true value."""
     ordinary = np.isfinite(values).all(axis=0)
     if name == "fma":  # a product that overflows here is finite to the hardware
         np.copyto(result, values[2], where=np.isfinite(values[:2]).all(axis=0) & ~ordinary)
@@ -226,7 +252,7 @@ def _round_exactly(name: str, values: list[Array], mode: str, result: Array) -> 
     if name in ("div", "rcp", "sqrt"):
         ordinary &= values[-1] > 0 if name == "sqrt" else values[-1] != 0
     formula = fraction_root if name == "sqrt" else _FORMULAS[name]
-    for lane in zip(*np.nonzero(ordinary), strict=True):
+    for lane in zip(*np.nonzero(ordinary & lanes), strict=True):
         exact = formula(*(Fraction(x[lane]) for x in values))
         if exact != 0:
             result[lane] = round_fraction(exact, mode)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tiletwin.reference.base.element_types import DType
-from tiletwin.simulator.ptx.syntax import TYPE_BITS
+from tiletwin.simulator.ptx.syntax import TYPE_BITS, Instruction, Operand
 
 INTEGERS = "u16|u32|u64|s16|s32|s64"
 BIT_TYPES = "b16|b32|b64"
@@ -64,6 +64,20 @@ class Semantics:
     writes_carry: bool = False  # as one more result
 
 
+@dataclass(slots=True, kw_only=True)
+class Rewritten(Instruction):
+    """An instruction to which the assembler gives another meaning than its name has."""
+
+    semantics: Semantics
+
+    @classmethod
+    def of(
+        cls, old: Instruction, semantics: Semantics, operands: tuple[Operand, ...] = ()
+    ) -> "Rewritten":
+        place = old.guard, old.line, old.location
+        return cls(old.opcode, old.modifiers, operands or old.operands, *place, semantics=semantics)
+
+
 Builder = Callable[[Form], Semantics]
 SYNTAXES: dict[str, Builder] = {}
 
@@ -106,9 +120,9 @@ def forms_of(opcode: str) -> dict[Form, Builder]:
     }
 
 
-def uniform(type: str, arity: int, run: Callable[..., Any], note: str | None = None) -> Semantics:
+def uniform(type: str, arity: int, run: Callable[..., Any]) -> Semantics:
     """Describe an instruction whose result and sources all have one type."""
-    return Semantics((type,), (type,) * arity, run, note)
+    return Semantics((type,), (type,) * arity, run)
 
 
 @cache

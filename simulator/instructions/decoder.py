@@ -112,7 +112,6 @@ class Linkage(Protocol):
     gpu: Gpu
     module: Module
     routines: dict[str, Routine]
-    fusable: set[int]
     guesses: set[int]
     volatile_data: set[int]
     read_registers: set[Register]

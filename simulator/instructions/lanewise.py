@@ -23,9 +23,8 @@ def lanewise(d: Decoder) -> Action:
         run = _common(operation.run, results[0], sources)
     else:
         run = _general(operation.run, results, sources)
-    open_bits = alu.FUSABLE if id(d.instruction) in d.linker.fusable else operation.open_bits
-    if open_bits:
-        return noting_open_bits(d, open_bits, run)
+    if operation.open_bits:
+        return noting_open_bits(d, operation.open_bits, run)
     if d.name in ("div", "rem") and d.instruction.modifiers[-1][0] in "su":
         divisor = operation.sources[1].operand
         if not (isinstance(divisor, Constant) and divisor.value):

@@ -17,7 +17,7 @@ from tiletwin.reference.base.gpus import Gpu
 from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.reference.layouts.shared_memory import Buffer
-from tiletwin.simulator.alu import constant_bits, fusable, storage
+from tiletwin.simulator.alu import as_assembled, constant_bits, storage
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.kernel import Kernel, LocalArray, Meeting, Routine, Step
 from tiletwin.simulator.core.lanes import Lanes
@@ -34,7 +34,6 @@ from tiletwin.simulator.loader.dataflow import (
     read_registers,
     rounds_addresses,
 )
-from tiletwin.simulator.loader.flow import order_blocks
 from tiletwin.simulator.loader.names import (
     SourceMap,
     find_entry,
@@ -48,6 +47,7 @@ from tiletwin.simulator.loader.unset import unset_registers
 from tiletwin.simulator.loader.volatile import volatile_data
 from tiletwin.simulator.machine.addressing import WINDOWS
 from tiletwin.simulator.machine.warp import Action
+from tiletwin.simulator.ptx.flow import order_blocks
 from tiletwin.simulator.ptx.parser import parse
 from tiletwin.simulator.ptx.syntax import (
     Constant,
@@ -111,11 +111,12 @@ class Linker:
         self.module = parse(ptx)
         self.lines = SourceMap(source, ptx, self.module)
         functions = functions_in_use(self.module, find_entry(self.module, entry))
+        if self.module.is_optimised:
+            functions = list(map(as_assembled, functions))
         self.routines = {function.name: Routine(function) for function in functions}
         self.symbols = Symbols(self.module, functions, ptx)
         self.registers: list[Array] = []
         self.per_warp: dict[int, Callable[[Warp], Array]] = {}
-        self.fusable: set[int] = set()  # the ids of adds that ptxas may fuse with a multiply
         self.guesses: set[int] = set()  # the ids of loads that a compare-and-swap confirms
         self.volatile_data: set[int] = set()  # the ids of volatile accesses that are no flag's
         self.read_registers: set[Register] = set()
@@ -286,7 +287,6 @@ class Linker:
 
     def _decode(self, routine: Routine) -> list[Step]:
         function = routine.function
-        self.fusable = {id(function.body[index]) for index in fusable(function)}
         self.read_registers = read_registers(function)
         self.volatile_data = set(map(id, volatile_data(function)))
         self.guesses = set(map(id, guessing_loads(function)))

@@ -68,12 +68,12 @@ def _read_header(tokens: Tokens) -> Module:
         raise tokens.unexpected("a version such as 8.7")
     tokens.take()
     tokens.expect(".target")
-    target = tokens.name()
+    target, options = tokens.name(), []
     while tokens.accept(","):
-        tokens.name()  # options such as `debug`, which change no result
+        options.append(tokens.name())
     if tokens.accept(".address_size"):
         tokens.expect("64")
-    return Module(version=(int(version[1]), int(version[2])), target=target)
+    return Module((int(version[1]), int(version[2])), target, is_optimised="debug" not in options)
 
 
 def _read_annotation(tokens: Tokens, module: Module) -> bool:

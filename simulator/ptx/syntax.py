@@ -182,6 +182,7 @@ class Module:
 
     version: tuple[int, int] = (0, 0)
     target: str = ""  # such as "sm_90a"
+    is_optimised: bool = True  # by the assembler, unless the target says `debug`
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)

@@ -1,34 +1,58 @@
 import hashlib
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from scripts import record_sfu
-from tiletwin.reference.arithmetic import sfu
+from tiletwin.reference.arithmetic import interpolator, sfu
 from tiletwin.testing import assert_same_bits
 
-SAMPLES = Path(__file__).parents[2] / "data" / "h100_sfu_samples.npz"
-NAMES = ["ex2", "rcp", "tanh"]
+DATA = Path(__file__).parents[2] / "data"
+NAMES = ["ex2", "rcp", "sqrt", "rsqrt", "lg2", "sin", "cos", "tanh"]
 
 
-@pytest.mark.parametrize("name", NAMES)
+def recorded_checksum(name, binade):
+    with np.load(DATA / "h100_sfu_checksums.npz") as sums:
+        assert sums["version"] == record_sfu.CHECKSUMS_VERSION
+        return int(sums[name][binade])
+
+
+@pytest.mark.parametrize("name", ["ex2", "rcp", "tanh"])
 def test_an_h100s_results_are_matched_in_every_binade_of_either_sign(name):
-    with np.load(SAMPLES) as samples:
+    with np.load(DATA / "h100_sfu_samples.npz") as samples:
         modelled = getattr(sfu, name)(samples["x"].view(np.float32))
         assert_same_bits(modelled, samples[name].view(np.float32))
 
 
 @pytest.mark.parametrize(
-    ("name", "digest"), [("rcp", "c408381446132e07"), ("ex2", "cce5df10202dbfcd")]
+    ("name", "binade"),  # between them, they read every segment of each table but tanh's
+    [
+        *((f"{name}.approx.ftz.f32", 127) for name in ("ex2", "rcp", "sqrt", "rsqrt")),
+        *((f"{name}.approx.f32", 0) for name in ("sqrt", "rsqrt", "lg2")),
+        ("lg2.approx.f32", 126),
+        ("sin.approx.f32", 256 + 129),
+        ("cos.approx.f32", 128),
+        ("tanh.approx.f32", 128),
+    ],
 )
-def test_every_result_between_one_and_two_is_the_h100s(name, digest):
-    """This also shows that the platform's exp2 rounds as the recording machine's did."""
-    x = np.arange(0x3F800000, 0x40000000, dtype=np.uint32).view(np.float32)
-    results = hashlib.sha256()
-    for chunk in x.reshape(512, -1):
-        results.update(getattr(sfu, name)(chunk).astype("<f4").tobytes())
-    assert results.hexdigest().startswith(digest)
+def test_every_input_of_a_binade_gives_the_h100s_result(name, binade):
+    assert record_sfu.modelled_checksum(name, binade) == recorded_checksum(name, binade)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "digest"),
+    [
+        (sfu.ex2, np.float16, "0b1bab5ab5e9f0b6"),
+        (sfu.tanh, np.float16, "52bd79238ac307ca"),
+        (sfu.ex2, ml_dtypes.bfloat16, "b70d00fc43d804d6"),
+        (sfu.tanh, ml_dtypes.bfloat16, "d7cc5224b1ee4e49"),
+    ],
+)
+def test_every_16_bit_input_gives_the_h100s_result(function, dtype, digest):
+    results = sfu.in_16_bits(function, np.arange(1 << 16, dtype=np.uint16).view(dtype))
+    assert hashlib.sha256(results.tobytes()).hexdigest().startswith(digest)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -38,22 +62,31 @@ def test_scalars_and_empty_arrays_keep_their_shape(name):
 
 
 def test_a_table_of_another_version_is_refused(monkeypatch):
-    monkeypatch.setattr(sfu, "TABLE_VERSION", 2)
-    with pytest.raises(sfu.TiletwinError, match="has version 1"):
-        sfu._read_table("ex2")
+    monkeypatch.setattr(interpolator, "TABLE_VERSION", 3)
+    with pytest.raises(interpolator.TiletwinError, match="has version 2"):
+        interpolator.read_table.__wrapped__("ex2")
 
 
-def test_the_check_reports_one_wrong_bit(monkeypatch):
-    results = np.full(sfu.FRACTIONS, 0x3F800000, np.uint32)
-    monkeypatch.setattr(record_sfu, "measure", lambda name, binade: results)
-    assert record_sfu.disagreements("tanh", 200) is None
-    results[5] -= 1
-    assert "1 wrong: tanh(64000005) is 3f7fffff" in record_sfu.disagreements("tanh", 200)
+def test_the_fit_finds_a_segment_again_and_refuses_one_wrong_bit():
+    x = np.arange(1 << interpolator.SEGMENT_BITS)
+    y = sfu.sqrt(1 + x / sfu.FRACTIONS)
+    _, *coefficients = record_sfu.fit_segment(x, *record_sfu.sums_behind(y))
+    assert coefficients == [column[0] for column in interpolator.read_table("sqrt")[1:]]
+    y.view(np.int32)[5000] += 1
+    with pytest.raises(SystemExit, match="No quadratic"):
+        record_sfu.fit_segment(x, *record_sfu.sums_behind(y))
 
 
 @pytest.mark.hopper
-def test_recording_again_gives_the_shipped_tables(tmp_path):
-    record_sfu.record(tmp_path / "tables.npz")
-    with np.load(tmp_path / "tables.npz") as recorded:
-        for name in recorded:
-            assert_same_bits(recorded[name], sfu._read_table(name))
+def test_recording_again_gives_the_shipped_checksums(tmp_path):
+    record_sfu.record_checksums(tmp_path / "sums.npz")
+    with np.load(tmp_path / "sums.npz") as new, np.load(DATA / "h100_sfu_checksums.npz") as old:
+        assert {name: new[name].tolist() for name in new} == {x: old[x].tolist() for x in old}
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "cos"])
+def test_the_shipped_table_fits_all_that_the_gpu_shows_of_it(name):
+    position, low, high = record_sfu.evidence(name)
+    total = interpolator.interpolate(name, position)
+    assert ((low <= total) & (total <= high)).all()

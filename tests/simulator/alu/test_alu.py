@@ -1,5 +1,7 @@
 """The decoder, and the forms that an H100 cannot run. test_hardware.py covers the others."""
 
+from fractions import Fraction
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -118,22 +120,13 @@ def test_a_wrong_instruction_is_refused_by_name_and_line(body, message):
         alu.decode(function(body).body[0])
 
 
-@pytest.mark.parametrize(
-    ("body", "adds"),
-    [
-        ("mul.f32 r, s, s; add.f32 t, r, s;", {1}),
-        ("mul.f16 h, g, g; neg.f16 g, h; sub.f16 h, g, g;", {2}),
-        ("mul.rn.f32x2 d, e, e; add.rn.f32x2 d, d, e;", {1}),
-        ("mul.rn.f32 r, s, s; add.f32 t, r, s;", set()),
-        ("mul.f32 r, s, s; add.rn.f32 t, r, s;", set()),
-        ("mul.f32 r, s, s; add.f32 t, s, s;", set()),
-        ("mul.lo.s32 r, s, s; add.s32 t, r, s;", set()),
-    ],
-)
-def test_only_an_unrounded_add_of_an_unrounded_product_is_fusable(body, adds):
-    assert alu.fusable(function(body)) == adds
-
-
-def test_only_an_unmodelled_approximation_leaves_its_bits_open():
-    body = function("sin.approx.f32 r, r; ex2.approx.ftz.f32 r, r; sqrt.rn.f32 r, r;").body
-    assert [alu.decode(x).open_bits is not None for x in body] == [True, False, False]
+def test_a_float64_fma_rounds_once_whichever_way_it_is_worked_out():
+    """Mid-range lanes take a quick path, and the definition works with fractions."""
+    rng = np.random.default_rng(0)
+    a, b = np.ldexp(rng.integers(-(2**53), 2**53, (2, 3000)) >> rng.integers(0, 52, (2, 3000)), -40)
+    c = np.ldexp(-a * b, rng.choice([0, 0, 1, 53, 54, -53, -106], 3000))
+    exact = [
+        float(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in zip(a, b, c, strict=True)
+    ]
+    result = alu.lanewise("fma.rn.f64")(*(x.view(np.uint64) for x in (a, b, c)))
+    assert result.view(np.float64).tolist() == exact

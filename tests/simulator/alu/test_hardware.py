@@ -7,11 +7,6 @@ import pytest
 
 from tests.simulator.alu import forms_on_a_gpu as forms
 from tiletwin import hw, simulator
-from tiletwin.simulator.alu.approximations import APPROXIMATE
-
-
-def fixed_forms():
-    return [name for name in forms.hopper_forms() if forms.semantics(name).open_bits != APPROXIMATE]
 
 
 def disagreements(results):
@@ -31,7 +26,8 @@ def disagreements(results):
 
 def test_every_form_gives_the_bits_that_were_recorded_on_an_h100():
     recorded = json.loads(forms.RECORDING.read_text())
-    assert [n for n in fixed_forms() if forms.digest(forms.in_numpy(n)) != recorded.get(n)] == []
+    names = forms.hopper_forms()
+    assert [n for n in names if forms.digest(forms.in_numpy(n)) != recorded.get(n)] == []
 
 
 def test_the_machine_hands_every_kind_of_operand_to_the_alu():
@@ -43,5 +39,5 @@ def test_the_machine_hands_every_kind_of_operand_to_the_alu():
 
 @pytest.mark.hopper
 def test_every_form_gives_the_gpus_bits():
-    report = disagreements(forms.in_a_kernel(hw.launch, fixed_forms()))
+    report = disagreements(forms.in_a_kernel(hw.launch, forms.hopper_forms()))
     assert not report, report

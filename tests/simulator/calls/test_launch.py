@@ -167,8 +167,6 @@ def test_events_put_each_copy_before_the_phase_that_it_ends(tmp_path):
     "statement",
     [
         "atomicAdd(x, 1.0f);",
-        "x[tid] = __sinf(x[tid]);",
-        'PTX("{ .reg .f32 t; mul.f32 t, %0, %0; add.f32 %0, t, %0; }" : "+f"(x[tid]) :);',
         "x[tid] = clock();",
     ],
 )
