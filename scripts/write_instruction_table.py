@@ -10,6 +10,7 @@ from tiletwin.simulator import alu
 from tiletwin.simulator.alu.forms import SYNTAXES
 from tiletwin.simulator.instructions.control import BUILTINS
 from tiletwin.simulator.instructions.decoder import HANDLERS
+from tiletwin.simulator.ptx.refusals import FEATURES, FUNCTIONS
 
 PAGE = Path(__file__).parents[1] / "docs" / "instructions.md"
 
@@ -18,8 +19,7 @@ INTRODUCTION = """\
 
 `python -m scripts.write_instruction_table` writes this page from the simulator's tables, and a test
 keeps it current. Any other instruction or modifier is refused before the run, by name and line.
-Among those are textures, surfaces, most video instructions, sparse MMA, `multimem`, `cvt.rs` and
-`malloc`.
+[The last section](#what-is-refused-by-name) lists the features that are left out.
 
 ## Memory, synchronisation, control and tensor cores
 
@@ -67,8 +67,18 @@ def _lanewise_lists() -> list[str]:
     ]
 
 
+def _refusals() -> list[str]:
+    def listed(words: str, prefix: str = "") -> str:
+        return ", ".join(f"`{prefix}{word}`" for word in words.split())
+
+    rows = [f"| {name} | {listed(ops)} | {listed(marks, '.')} |" for name, ops, marks in FEATURES]
+    rows += [f"| {name} | `call` | |" for name in FUNCTIONS]
+    head = ["## What is refused by name", "", "| Feature | Instructions | With |", "|---|---|---|"]
+    return [*head, *rows, ""]
+
+
 def page() -> str:
-    return "\n".join([INTRODUCTION, *_machine_table(), LANEWISE, *_lanewise_lists()])
+    return "\n".join([INTRODUCTION, *_machine_table(), LANEWISE, *_lanewise_lists(), *_refusals()])
 
 
 if __name__ == "__main__":

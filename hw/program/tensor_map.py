@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
-from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, SWIZZLES
 
 TENSOR_MAP_BYTES = 128
@@ -38,7 +37,7 @@ L2_PROMOTIONS = (0, 64, 128, 256)
 
 _STORED_ELEMENTS = tuple(name for name in ELEMENTS if "tf32" not in name)  # TF32 is a flag on f32
 _PADDED_BOX, _PADDED_ALIGNMENT = 128, 32
-_LARGE_TENSOR_BYTES = 128 << 10
+_MAX_BOX_BYTES = 228 << 10
 
 
 class Field(NamedTuple):
@@ -66,8 +65,9 @@ FIELDS = {
     "tf32": Field(80, 1),
     "l2_promotion": Field(81, 2),
     "swizzle_atomicity": Field(83, 2),
-    "is_large": Field(85, 1),
+    # The driver writes these two as well, but TMA works without them.
     "box_bytes": Field(512, 32),
+    "swizzle_period": Field(576, 32),
 }
 # These have an entry for each axis, which is stored less one.
 AXIS_FIELDS = {
@@ -152,8 +152,8 @@ class TmaMap:
             "fill_mode": self.nan_fill,
             "l2_promotion": self.l2_promotion,
             "swizzle_atomicity": ATOMS.index(atom),
-            "is_large": self.bytes_of(math.prod(self.sizes)) >= _LARGE_TENSOR_BYTES,
-            "box_bytes": self.box_bytes,
+            "box_bytes": self._whole_steps_bytes,
+            "swizzle_period": 8 * width or CHUNK_BYTES,
         }
         lists = {
             "global_dim": self.sizes,
@@ -215,14 +215,10 @@ class TmaMap:
         return "_p" in self.element
 
     @property
-    def counts(self) -> list[int]:
-        """How many elements a copy moves along each axis."""
-        return [cdiv(size, step) for size, step in zip(self.box, self.element_strides, strict=True)]
-
-    @property
-    def box_bytes(self) -> int:
-        """What a copy credits to its barrier: the whole box, without any padding."""
-        return self.bytes_of(math.prod(self.counts))
+    def _whole_steps_bytes(self) -> int:
+        """The driver's measure of a box."""
+        steps = zip(self.box, self.element_strides, strict=True)
+        return self.bytes_of(math.prod(size // step for size, step in steps))
 
     def bytes_of(self, elements: int) -> int:
         """The room that elements take in global memory."""
@@ -300,6 +296,11 @@ class TmaMap:
             raise InvalidValueError(
                 f"element_strides is {steps}, but needs a step from 1 to {MAX_ELEMENT_STRIDE} for "
                 f"each of the array's {rank} axes."
+            )
+        if self._whole_steps_bytes > _MAX_BOX_BYTES:
+            raise InvalidValueError(
+                f"box is {box}, which takes {self._whole_steps_bytes} bytes, but shared memory has "
+                f"{_MAX_BOX_BYTES}. Cover the tile with several copies."
             )
         if self.is_padded:
             self._check_padded()

@@ -5,7 +5,7 @@ neighbours along M (for A) or N (for B) are. Either way it is built from groups 
 each as wide as the swizzle, and the descriptor gives the two distances between those groups.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -94,6 +94,15 @@ class MatrixDescriptor:
             base_offset=word >> 49 & 7,
             atom_bytes=32 if has_wide_atoms else CHUNK_BYTES,
         )
+
+    def second_half(self, major: Major) -> Self:
+        """Where the second 32 bytes of K are, for the B operand of a sparse instruction."""
+        if major == "mn":  # 16 lines further on, since only 16-bit operands may be MN-major
+            step = 2 * (self.stride_byte_offset if self.swizzle else self.leading_byte_offset)
+        else:
+            widths, within = divmod(INSTRUCTION_DEPTH_BYTES, max(self.swizzle, CHUNK_BYTES))
+            step = widths * self.leading_byte_offset + within
+        return replace(self, start=(self.start + step) % _FIELD_LIMIT)
 
     def addresses(self, rows: int, itemsize: int, major: Major = "k") -> Array:
         """The shared address of every element [rows, k] that one instruction reads.

@@ -54,8 +54,12 @@ _UNLIFTED: dict[str, _Function] = {
     "tanh approx f32",
     "div approx|full [ftz] f32",
 )
+def _single_precision(form: Form) -> Semantics:
+    return _around_unit(form, is_folded=False)
+
+
 @cache
-def _single_precision(form: Form, is_folded: bool = False) -> Semantics:
+def _around_unit(form: Form, *, is_folded: bool) -> Semantics:
     name, unit = form.opcode, _unit(form.opcode, is_folded)
     if name == "div" or (name == "rcp" and "ftz" not in form.flags):
         factors = factors_of(form, is_folded)
@@ -124,7 +128,7 @@ def is_foldable(form: Form) -> bool:
 def with_constant_folded(approximation: Instruction) -> Rewritten:
     """The same steps, with the correctly rounded function in the place of the unit's."""
     semantics_for(approximation)  # refuses a form that does not exist
-    return Rewritten.of(approximation, _single_precision(Form.of(approximation.name), True))
+    return Rewritten.of(approximation, _around_unit(Form.of(approximation.name), is_folded=True))
 
 
 def factors_of(form: Form, is_folded: bool) -> Callable[..., tuple[Array, ...]]:

@@ -97,7 +97,7 @@ def _double_precision(form: Form) -> Semantics:
         # numpy settles the special cases. For the rest it rounds only to nearest, and twice in fma.
         result = _FORMULAS[name](*values)
         if mode != "rn" or name == "fma":
-            is_settled = _fuse_mid_range(*values, result) if mode == "rn" else np.False_
+            is_settled = _fuse_mid_range(values, result) if mode == "rn" else np.array(False)
             if not is_settled.all():
                 _round_exactly(name, values, mode, result, ~is_settled)
         return _with_payloads(result, [values[index] for index in _NAN_PRIORITY[name]])
@@ -217,7 +217,7 @@ def _finish(x: Array, format: FloatFormat, form: Form) -> Array:
     return format.encode(relu(x) if "relu" in form.flags else x)
 
 
-def _fuse_mid_range(a: Array, b: Array, c: Array, result: Array) -> Array:
+def _fuse_mid_range(values: list[Array], result: Array) -> Array:
     """Put a float64 fma in the lanes where nothing overflows or underflows, and say which.
 
     The product is split exactly in two (Dekker), and the small parts of the sum are rounded to odd
@@ -229,6 +229,7 @@ def _fuse_mid_range(a: Array, b: Array, c: Array, result: Array) -> Array:
         high = spread - (spread - x)
         return high, x - high
 
+    a, b, c = values
     (a_high, a_low), (b_high, b_low), product = halves(a), halves(b), a * b
     product_error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
     total = c + product

@@ -7,6 +7,7 @@ import numpy as np
 from tiletwin.hw.program.tensor_map import ELEMENT_BITS, TmaMap
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, swizzle, swizzle_atoms
 
 
@@ -23,7 +24,9 @@ class Pieces:
         self.per_row = map.bytes_of(map.box[0]) // self.size
         # A row that is narrower than its swizzle still takes the swizzle's width.
         self.pitch = max(self.per_row * CHUNK_BYTES, map.swizzle)
-        counts = [self.per_row, *map.counts[1:]]
+        # TMA ignores the element stride of the innermost axis.
+        outer = zip(map.box[1:], map.element_strides[1:], strict=True)
+        counts = [self.per_row, *(cdiv(n, step) for n, step in outer)]
         steps = np.array([self.size, *map.element_strides[1:]])
         # [axis, piece] from the box's corner: in bytes on axis 0, and in elements on the others.
         self.places: Array = (

@@ -7,6 +7,7 @@ from tiletwin.simulator.instructions import (  # noqa: F401
     blackwell,
     builtins,
     bulk_copies,
+    bulk_zeros,
     control,
     cp_async,
     fences,

@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
-from tiletwin.reference.layouts.fragments import ldmatrix_fragment
+from tiletwin.reference.layouts.fragments import Fragment, ldmatrix_fragment
+from tiletwin.reference.layouts.narrow import unpack_chunks
+from tiletwin.reference.layouts.rare_fragments import byte_matrix_fragment
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.alu import storage
 from tiletwin.simulator.core.accesses import Site
@@ -235,10 +237,10 @@ def require_whole_warp(warp: Warp, lanes: Lanes, name: str) -> None:
 def move_matrices(d: Decoder) -> Action:
     """Lane r gives the address of row r, and each lane holds a quarter of one row of a matrix."""
     name = d.name
-    for modifier in ("sync", "aligned", "m8n8", "b16"):
-        d.require(modifier)
-    count = int(d.require("x1", "x2", "x4")[1:])
-    fragment = ldmatrix_fragment(count, trans=d.take("trans") is not None)
+    d.require("sync")
+    d.require("aligned")
+    fragment, element, packed_bits = _take_matrix_form(d)
+    count = fragment.shape[0] // 8  # a register holds eight rows
     space, givers = d.take_space(), lanes_of(2 ** (8 * count) - 1)
     site = d.site(name, collective=True, follows_values=True)
     d.whole_warp()
@@ -252,11 +254,12 @@ def move_matrices(d: Decoder) -> Action:
     pointer = d.pointer(address, space)
 
     def collect(warp: Warp) -> Array:
-        rows = fragment.to_matrix(bytes_of(warp, slots, ALL_LANES, "b32").view(np.uint16))
+        rows = fragment.to_matrix(bytes_of(warp, slots, ALL_LANES, "b32").view(element))
         return rows.view(np.uint8)
 
     def deal_out(warp: Warp, rows: Array) -> None:
-        set_from_bytes(warp, slots, ALL_LANES, "b32", fragment.to_registers(rows.view(np.uint16)))
+        rows = unpack_chunks(rows, packed_bits) if packed_bits else rows
+        set_from_bytes(warp, slots, ALL_LANES, "b32", fragment.to_registers(rows.view(element)))
 
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, name)
@@ -274,6 +277,21 @@ def move_matrices(d: Decoder) -> Action:
             from_registers(access, slots, partial(collect, warp), partial(store, space, addresses))
 
     return run
+
+
+def _take_matrix_form(d: Decoder) -> tuple[Fragment, str, int]:
+    """The fragment, its elements' numpy type, and their bits in memory if they are packed there."""
+    shape = d.require("m8n8", *(("m16n16", "m8n16") if d.name == "ldmatrix" else ("m16n8",)))
+    count = int(d.require(*("x1", "x2", "x4")[: 2 if shape == "m16n16" else 3])[1:])
+    if shape == "m8n8":
+        d.require("b16")
+        return ldmatrix_fragment(count, trans=d.take("trans") is not None), "u2", 0
+    d.needs_capability(100)
+    if shape != "m8n16":
+        d.require("trans")
+    formats = {"m16n16": ("b8", "b8x16"), "m8n16": ("b8x16",), "m16n8": ("b8",)}[shape]
+    bits = 0 if d.require(*formats) == "b8" else int(d.require("b4x16_p64", "b6x16_p32")[1])
+    return byte_matrix_fragment(shape, count), "u1", bits
 
 
 @instruction("movmatrix", batched=True)

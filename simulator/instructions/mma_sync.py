@@ -25,6 +25,7 @@ from tiletwin.simulator.instructions.chains import (
 )
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import require_whole_warp
+from tiletwin.simulator.instructions.mma_forms import any_mma, is_plain
 from tiletwin.simulator.instructions.tensor_core import (
     ACCUMULATORS,
     as_registers,
@@ -135,6 +136,10 @@ _one_form = cache(_Fragments)  # so that equal forms are the same object
 
 @instruction("mma.sync.aligned", batched=True)
 def mma_sync(d: Decoder) -> Action:
+    if not is_plain(d):
+        return any_mma(d)
+    if d.take("kind::f8f6f4"):  # FP8 under this name is the same instruction
+        d.needs_capability(120, 121)
     m, n, k = take_shape(d)
     d.require("row")
     d.require("col")
@@ -142,9 +147,9 @@ def mma_sync(d: Decoder) -> Action:
     d_type, a_type, b_type = take_types(d, "mma")
     depth_bytes = k * a_type.itemsize
     if (m, n) != (16, 8) or depth_bytes not in (16, 32):
-        raise d.error("has a shape that is not modelled. Use m16n8, 16 or 32 bytes deep.")
+        raise d.error("has a shape that no GPU has. Use m16n8, 16 or 32 bytes deep.")
     if ACCUMULATORS[d.require(*ACCUMULATORS)] != d_type:
-        raise d.error("has different types for C and D, which is not modelled.")
+        raise d.error("has different types for C and D, which only m8n8k4 allows.")
     bits = 8 * a_type.itemsize
     inputs = (
         (depth_bytes // 8, a_type, mma_a_fragment(k, bits)),

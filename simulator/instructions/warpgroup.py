@@ -28,7 +28,8 @@ from tiletwin.simulator.instructions.chains import (
     multiply_chain,
 )
 from tiletwin.simulator.instructions.operand_tiles import read_operand, undefined_rows
-from tiletwin.simulator.instructions.tensor_core import as_registers, side_by_side
+from tiletwin.simulator.instructions.sparsity import Sparsity, facing
+from tiletwin.simulator.instructions.tensor_core import as_registers, multiply, side_by_side
 from tiletwin.simulator.machine.batch import joined, stacked
 from tiletwin.simulator.machine.scheduler import AsyncOperation, Machine
 from tiletwin.simulator.machine.warp import Warp, WarpAccess
@@ -62,6 +63,7 @@ class WgmmaForm:
     b: WgmmaOperand
     accumulators: tuple[int, ...]
     saturate: bool
+    sparsity: Sparsity | None
 
 
 class Part(NamedTuple):
@@ -72,6 +74,7 @@ class Part(NamedTuple):
     c: "Wgmma | list[Array | InFlight] | None"
     clock: Clock
     doubt: Doubt | None  # the masks [register, lane] of `a`
+    columns: Array  # the k of each element of a sparse A
 
 
 class Wgmma:
@@ -98,10 +101,13 @@ class Wgmma:
 
     def complete(self, access: WarpAccess) -> None:
         form, first = self.form, self.parts[0]
-        self._operands = (
-            self._fetch(form.a, first.descriptors[0], ROWS, "A", access),
-            self._fetch(form.b, first.descriptors[-1], form.n, "B", access),
-        )
+        a = self._fetch(form.a, _decode(first.descriptors[0]), ROWS, "A", access)
+        b = self._fetch(form.b, _decode(first.descriptors[-1]), form.n, "B", access)
+        self._operands = a, b
+        if form.sparsity:
+            rest = _decode(first.descriptors[-1]).second_half(form.b.major)
+            b = joined([b, self._fetch(form.b, rest, form.n, "B", access)], -1)
+            self._operands = a, b, np.vstack([self.parts[x].columns for x in range(WARPS)])
         earlier, operand_bytes = first.c, sum(x.nbytes for x in self._operands)
         for part in self.parts.values():
             source = part.c[0] if isinstance(part.c, list) else part.c
@@ -129,7 +135,12 @@ class Wgmma:
         return self._results[warp]
 
     def _fetch(
-        self, operand: WgmmaOperand, word: int, rows: int, name: str, access: WarpAccess
+        self,
+        operand: WgmmaOperand,
+        descriptor: MatrixDescriptor,
+        rows: int,
+        name: str,
+        access: WarpAccess,
     ) -> Array:
         itemsize = operand.dtype.itemsize
         if operand.registers:
@@ -142,11 +153,9 @@ class Wgmma:
                 self._spoil(Doubt(spoilt.any(axis=1, keepdims=True), doubt.origin))
         else:
             shared = access.warp.cta.shared
-            data = read_operand(shared, _decode(word), rows, itemsize, operand.major, access, name)
+            data = read_operand(shared, descriptor, rows, itemsize, operand.major, access, name)
             matrix = data.view(operand.dtype)
-            if doubt := undefined_rows(
-                shared, _decode(word), rows, itemsize, operand.major, access
-            ):
+            if doubt := undefined_rows(shared, descriptor, rows, itemsize, operand.major, access):
                 self._spoil(doubt._replace(mask=doubt.mask[:, None] if name == "A" else doubt.mask))
         if operand.negated:
             bits(matrix)[...] ^= 1 << 8 * itemsize - 1
@@ -181,9 +190,14 @@ class Wgmma:
         fragment = wgmma_accumulator_fragment(form.n)
         c = _matrix(start, form.d_type, fragment)
         links = [wgmma._operands for wgmma in reversed(chain)]
-        a, b = (Factors(joined(parts, -1)) for parts in zip(*links, strict=True))
-        total = multiply_chain(self._machine, a, b, c, len(links), "wgmma", saturate=form.saturate)
-        values = np.split(fragment.to_registers(total), WARPS, axis=-2)
+        if form.sparsity:
+            for a, b, columns in links:
+                c = multiply(*facing(a, b, c, columns), self._machine.gpu, "wgmma", form.saturate)
+                c = c[..., 0, :]
+        else:
+            x, y = (Factors(joined(parts, -1)) for parts in zip(*links, strict=True))
+            c = multiply_chain(self._machine, x, y, c, len(links), "wgmma", saturate=form.saturate)
+        values = np.split(fragment.to_registers(c), WARPS, axis=-2)
         self._results, self._start = [list(as_registers(x)) for x in values], None
         self._continues, self._chain_length, self._operands = None, 0, ()
 
@@ -202,7 +216,7 @@ def resolve(entry: InFlight, warp: int) -> Array:
 
 
 def _types(form: WgmmaForm) -> tuple[object, ...]:
-    return form.a.dtype, form.b.dtype, form.d_type, form.saturate
+    return form.a.dtype, form.b.dtype, form.d_type, form.saturate, form.sparsity is None
 
 
 class Warpgroup:

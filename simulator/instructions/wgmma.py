@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.descriptors import INSTRUCTION_DEPTH_BYTES, Major
 from tiletwin.reference.layouts.fragments import WARP_THREADS
@@ -19,6 +21,7 @@ from tiletwin.simulator.core.waits import Obstacle, Wait, Waits
 from tiletwin.simulator.instructions.cp_async import pending_limit
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import require_whole_warp
+from tiletwin.simulator.instructions.sparsity import Sparsity
 from tiletwin.simulator.instructions.tensor_core import take_shape, take_types
 from tiletwin.simulator.instructions.warpgroup import (
     ROWS,
@@ -36,6 +39,7 @@ from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.warp import Action, Warp
 from tiletwin.simulator.ptx.syntax import Vector
 
+_DENSE = np.empty(0, np.intp)
 _MAJORS: tuple[Major, Major] = ("k", "mn")
 _ADVICE = (
     "A wgmma reads its tiles until a wgmma.wait_group retires its group, and that covers only its "
@@ -72,15 +76,21 @@ def _common_modifiers(d: Decoder) -> None:
 
 def _decode_form(d: Decoder) -> tuple[WgmmaForm, Callable[[Warp], Array]]:
     m, n, k = take_shape(d)
+    is_sparse = d.take("sp") is not None
     saturate = d.take("satfinite") is not None
     d_type, a_type, b_type = take_types(d, "wgmma")
-    if m != ROWS or n not in range(8, 257, 8) or k * a_type.itemsize != INSTRUCTION_DEPTH_BYTES:
-        raise d.error("must be 64 rows by a multiple of 8 columns up to 256, and 32 bytes deep.")
-    a_in_registers = isinstance(d.operands(4, 8)[1], Vector)
+    depth = INSTRUCTION_DEPTH_BYTES << is_sparse
+    if m != ROWS or n not in range(8, 257, 8) or k * a_type.itemsize != depth:
+        raise d.error(f"must be 64 rows by a multiple of 8 up to 256, and {depth} bytes deep.")
+    a_in_registers = isinstance(d.operands(4, 10)[1], Vector)
     # Floats can be negated, and 16-bit ones transposed if they come from shared memory.
     signs = 0 if d_type.kind == "i" else 2
     transposes = 2 - a_in_registers if a_type.itemsize == 2 else 0
-    accumulator, a, b, keeps, *constants = d.operands(4 + signs + transposes)
+    accumulator, a, b, *rest = d.operands(4 + 2 * is_sparse + signs + transposes)
+    sparsity = None
+    if is_sparse:
+        sparsity = Sparsity(d, 8 * a_type.itemsize, depth // 2, rest.pop(0), rest.pop(0))
+    keeps, *constants = rest
     flags = [d.integer(constant) for constant in constants]
     sign_a, sign_b = flags[:signs] or (1, 1)
     a_major, b_major = (_MAJORS[flag != 0] for flag in [0, 0, *flags[signs:]][-2:])
@@ -99,7 +109,7 @@ def _decode_form(d: Decoder) -> tuple[WgmmaForm, Callable[[Warp], Array]]:
         follows_values=True,
         advice=_ADVICE,
     )
-    return WgmmaForm(site, n, d_type, left, right, slots, saturate), d.predicate(keeps)
+    return WgmmaForm(site, n, d_type, left, right, slots, saturate, sparsity), d.predicate(keeps)
 
 
 @instruction("wgmma.mma_async", batched=True)
@@ -108,6 +118,7 @@ def mma_async(d: Decoder) -> Action:
     form, keeps_sum = _decode_form(d)
     d.async_sources = [*d.sources, *d.results]
     d.sources, d.results = [], []  # a wgmma may share registers with those before it
+    sparsity = form.sparsity
     descriptors = [x.descriptor for x in (form.a, form.b) if x.descriptor is not None]
 
     def run(warp: Warp, lanes: Lanes) -> None:
@@ -118,7 +129,8 @@ def mma_async(d: Decoder) -> Action:
         words = [warp.scalar(slot, lanes) for slot in descriptors]
         doubt = _pass_doubts(warp, form, keeps_sum=c is not None) if warp.doubts else None
         a = [registers[slot] for slot in form.a.registers]
-        part = Part(words, a, c, warp.clocks.known(), doubt)
+        columns = sparsity.columns(warp.uniform(sparsity.slot)) if sparsity else _DENSE
+        part = Part(words, a, c, warp.clocks.known(), doubt, columns)
         wgmma = issuer.latest = issuer.warpgroup.add_part(warp, issuer.issued, form, part)
         issuer.issued += 1
         for slot in form.a.registers:

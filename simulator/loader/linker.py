@@ -49,6 +49,7 @@ from tiletwin.simulator.machine.addressing import WINDOWS
 from tiletwin.simulator.machine.warp import Action
 from tiletwin.simulator.ptx.flow import order_blocks
 from tiletwin.simulator.ptx.parser import parse
+from tiletwin.simulator.ptx.refusals import refusal
 from tiletwin.simulator.ptx.syntax import (
     Constant,
     Instruction,
@@ -86,6 +87,8 @@ def ptx_of(source: Source, gpu: Gpu) -> str:
         raise CompileError(
             f"{error}\nOnly device code is compiled here. To run a whole program, with its main(), "
             f"use: tiletwin run {source.name}"
+            + "\nThe simulator does not model launches from a kernel."
+            * ("<<<" in source.text)
         ) from None
 
 
@@ -310,6 +313,8 @@ class Linker:
         while name not in HANDLERS and "." in name:
             name = name.rpartition(".")[0]
         d = Decoder(self, routine, instruction, where, name)
+        if reason := refusal(instruction):
+            raise d.error(reason)
         if name not in HANDLERS:
             raise d.error("is not an instruction that the simulator knows.")
         try:

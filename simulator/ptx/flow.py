@@ -34,9 +34,11 @@ def basic_blocks(function: Function) -> list[Block]:
         successors[start] = [*jumps.get(end, ()), *[end] * falls_through]
     order, predecessors, loops = _analyse(successors, 0)
     return [
-        Block(start, end, jumps.get(end), predecessors[start], frozenset(loops[start]))
+        Block(
+            start, ends[start], jumps.get(ends[start]), predecessors[start], frozenset(loops[start])
+        )
         for start in order
-        if (end := ends.get(start))
+        if start in ends
     ]
 
 

@@ -1,6 +1,7 @@
 """Read one instruction, with its guard and operands."""
 
 from tiletwin.simulator.ptx.constants import read_constant, read_integer
+from tiletwin.simulator.ptx.refusals import refusal
 from tiletwin.simulator.ptx.scopes import Scope
 from tiletwin.simulator.ptx.syntax import (
     Address,
@@ -26,7 +27,13 @@ def read_instruction(tokens: Tokens, scope: Scope, location: Location | None) ->
     opcode, *modifiers = tokens.take().split(".")
     while tokens.peek().startswith(".") and tokens.peek()[1:2].isalpha():
         modifiers.append(tokens.take()[1:])
-    operands = _call_operands(tokens, scope) if opcode == "call" else _list(tokens, scope, ";")
+    try:
+        operands = _call_operands(tokens, scope) if opcode == "call" else _list(tokens, scope, ";")
+    except PtxError:  # some features have operands of their own kind
+        bare = Instruction(opcode, tuple(modifiers), ())
+        if reason := refusal(bare):
+            raise PtxError(f"{bare.name} {reason}", line) from None
+        raise
     return Instruction(opcode, tuple(modifiers), operands, guard, line, location)
 
 

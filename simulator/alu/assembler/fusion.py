@@ -183,12 +183,13 @@ def _readers(value: Value) -> Iterator[Value]:
 
 
 def _unrolling_may_fuse(term: Value, add: Value) -> bool:
-    """Whether a product reaches an add into, out of or round a loop."""
+    """Whether a product reaches an add round a loop, or across one that may disappear."""
+    is_invariant = all(x.instruction and x.loops < add.loops for x in add.inputs)
     sources = [_without_signs(x)[0] for x in term.inputs] if term.is_carried else [term]
     return any(
         _is_product(product)
         and _arithmetic(product.form) == _arithmetic(add.form)
-        and (term.is_carried or product.loops != add.loops)
+        and (term.is_carried or product.counted_loops != add.counted_loops or is_invariant)
         and all(
             # Only the last turn's product is read after the loop.
             _is_add(x) or x.is_carried or (term.is_carried and x.loops != product.loops)

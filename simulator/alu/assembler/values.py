@@ -42,6 +42,7 @@ class Value:
     instruction: Instruction | None = None
     region: int = -1  # the basic block of the machine code
     loops: frozenset[int] = frozenset()  # the headers of the loops around it
+    counted_loops: frozenset[int] = frozenset()  # those of them whose number of turns is fixed
     constant: int | None = None
     is_parameter: bool = False  # and so, like a constant, an operand that takes no register
     is_uniform: bool = False  # made of constants and parameters alone
@@ -69,7 +70,22 @@ def trace_values(function: Function) -> list[Value]:
             if value not in live:
                 live.add(value)
                 pending.append(value)
+    counted = {loop for loop, condition in tracer.exits if _is_made_of_constants(condition)}
+    for value in live if counted else ():
+        value.counted_loops = value.loops & counted
     return sorted(live, key=lambda value: value.index)
+
+
+def _is_made_of_constants(value: Value) -> bool:
+    seen, pending = {value}, [value]
+    while pending:
+        value = pending.pop()
+        is_read = value.instruction is not None and not forms_of(value.instruction.opcode)
+        if value.constant is None and (is_read or not value.inputs):
+            return False
+        pending += [x for x in value.inputs if x not in seen]
+        seen.update(value.inputs)
+    return True
 
 
 class _Tracer:
@@ -87,11 +103,13 @@ class _Tracer:
         self._region = self._regions = 0
         self._loops: frozenset[int] = frozenset()
         self.effects: list[Value] = []
+        self.exits: list[tuple[int, Value]] = []  # a loop, and a condition on which it ends
         self._walk(basic_blocks(function))
 
     def _walk(self, blocks: list[Block]) -> None:
         exits: dict[int, tuple[dict[Register, Value], int, set[int]]] = {}
         carried: list[tuple[Block, dict[Register, Value]]] = []
+        loops = {block.start: block.loops for block in blocks}
         for block in blocks:
             before = [exits[p] for p in block.predecessors if p in exits]
             before = [exit for exit in before if block.start in exit[2]]
@@ -108,6 +126,11 @@ class _Tracer:
                 self._start_region()
             successors = self._run(block)
             exits[block.start] = self._current, self._region, successors
+            if len(successors) > 1 and any(block.loops - loops.get(x, set()) for x in successors):
+                guard = self._function.body[block.end - 1].guard
+                self.exits += [
+                    (loop, self._read(x)) for x in _registers([guard]) for loop in block.loops
+                ]
         for block, values in carried:
             sources = [exits[p][0] for p in block.predecessors if p in exits]
             for register, value in values.items():

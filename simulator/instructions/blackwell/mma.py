@@ -80,8 +80,6 @@ _SCALES_PER_ROW: dict[str, dict[str | None, int]] = {
 
 @instruction("tcgen05.mma", batched=True)
 def mma(d: Decoder) -> Action:
-    if left_out := d.take("sp", "ws", "ashift"):
-        raise d.error(f"has .{left_out}, which the simulator does not model.")
     group = take_cta_group(d)
     kind = d.require(*(f"kind::{kind}" for kind in TYPE_CODES)).removeprefix("kind::")
     per_row = _take_scales_per_row(d, kind)
@@ -153,8 +151,8 @@ def _checked_fields(word: int, kind: str, group: int, per_row: int) -> Instructi
         problem = f"a scale id that is not a multiple of {per_row}, the scales of one row"
     elif fields.scale_type == E4M3 and per_row != 4:
         problem = "ue4m3 scales, which need kind::mxf4nvf4 with .block16"
-    elif any(is_mn and element_bits(dtype) in (4, 6, 32) for is_mn, dtype in majors):
-        problem = "an MN-major operand, but only types of 8 and 16 bits are modelled that way"
+    elif any(is_mn and element_bits(dtype) in (4, 6) for is_mn, dtype in majors):
+        problem = "an MN-major operand, but FP6 and FP4 are not modelled that way"
     elif (fields.d_type == INT32) != (kind == "i8"):
         problem = f"a D of {fields.d_type}, which kind::{kind} cannot have"
     elif fields.n % _n_step(fields, group):
@@ -267,6 +265,13 @@ class _Mma:
             "B": (fields.b_type, fields.b_is_mn_major),
         }[operand]
         major: Major = "mn" if is_mn_major else "k"
+        if (descriptor.atom_bytes == 32) != (is_mn_major and dtype.itemsize == 4):
+            raise Trap(
+                "descriptor",
+                f"{operand} is {major.upper()}-major {dtype}, and its descriptor's swizzle has "
+                f"atoms of {descriptor.atom_bytes} bytes.",
+                "Use swizzle mode 1 for MN-major TF32, and for nothing else.",
+            )
         data = read_operand(
             cta.shared, descriptor, rows, dtype.itemsize, major, work.shared, operand
         )

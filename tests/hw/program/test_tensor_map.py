@@ -1,6 +1,9 @@
 """A tensor map's bytes are the driver's, and what the driver would refuse is refused by name."""
 
+import json
+import lzma
 from dataclasses import replace
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +14,7 @@ from tiletwin.hw.program.tensor_map import ELEMENTS, SWIZZLE_MODES, TmaMap
 from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.base.gpus import GPUS
 
+RECORDING = Path(__file__).parents[2] / "data" / "h100_tensor_maps.json.xz"
 GOOD = TensorMap(View("x", np.dtype(np.float16), (100, 200), (400, 2)), (64, 64), 128)
 BYTES = View.dense("x", np.dtype(np.uint8), (8, 192))
 
@@ -30,6 +34,7 @@ BYTES = View.dense("x", np.dtype(np.uint8), (8, 192))
         ({}, {"box": (257, 64)}, "from 1 to 256"),
         ({}, {"box": (64, 4)}, "a multiple of 8"),
         ({}, {"box": (64, 128)}, "at most 128"),
+        ({"dtype": np.dtype("f8"), "strides": (1600, 8)}, {"box": (256, 128)}, "shared memory has"),
         ({}, {"swizzle": 16}, "swizzle is 16"),
         ({}, {"fp4_padded": True}, "must be uint8"),
         ({}, {"element": "fp16"}, "element is 'fp16'"),
@@ -46,6 +51,19 @@ def test_a_map_that_breaks_one_rule_is_refused(of_array, of_map, message):
     array = replace(GOOD.array, **of_array)
     with pytest.raises(TiletwinError, match=message):
         replace(GOOD, array=array, **of_map).at(array.offset)
+
+
+def test_maps_have_the_bytes_that_an_h100s_driver_wrote_or_are_refused_as_there():
+    def encoded(arguments):
+        try:
+            fields = TmaMap.tiled(**arguments)
+            fields.check_gpu(GPUS["h100"])
+        except TiletwinError:
+            return None
+        return fields.encode().hex()
+
+    maps = json.loads(lzma.decompress(RECORDING.read_bytes()))["maps"]
+    assert [encoded(arguments) for arguments, _ in maps] == [written for _, written in maps]
 
 
 def test_a_map_has_its_arrays_type_wherever_tma_has_a_name_for_it():

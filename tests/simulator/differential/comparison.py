@@ -45,13 +45,12 @@ def arrays(seed):
     return [*floats, rng.randint(-(2**31), 2**31, shifts.shape, np.int32) >> shifts]
 
 
-def run(side, kernel, seed, threads, shared_bytes=None):
+def run(side, kernel, seed, threads, shared_bytes=None, **options):
     """Return the arrays after a launch, and what the launch returned. Any NaN counts as one."""
     data = arrays(seed)
     args = [*data, np.int32(50), np.float32(0.3), *[None] * (0 if shared_bytes is None else 2)]
-    outcome = side.launch(
-        kernel, f"k{seed}", grid=1, block=threads, args=args, shared_bytes=shared_bytes or 0
-    )
+    options |= {"grid": 1, "block": threads, "shared_bytes": shared_bytes or 0}
+    outcome = side.launch(kernel, f"k{seed}", args=args, **options)
     for x in data[:-1]:
         x[x != x] = np.nan
     return data, outcome
@@ -99,7 +98,7 @@ def compile_triton(seeds):
 
 def verdict(record):
     """Whether the simulator "agrees", "differs", or differs and "notes" that a GPU might."""
-    data, outcome = run(simulator, record["ptx"], **record["launch"])
+    data, outcome = run(simulator, record["ptx"], **record["launch"], assemble=False)
     if digest(data) == record["digest"]:
         return "agrees"
     return "notes" if any(x.kind == "unspecified" for x in outcome.findings) else "differs"

@@ -16,7 +16,7 @@ THIRD = np.float32(1 / 3)
 BRANCH = "@p bra L; st.global.f32 [io], e; L:"
 
 
-def launch(body, side=simulator, target="sm_90"):
+def launch(body, side=simulator, target="sm_90", **options):
     """Run statements that leave their result in d, and return it with what the launch returns."""
     ptx = f""".version 8.0
         .target {target}
@@ -29,7 +29,7 @@ def launch(body, side=simulator, target="sm_90"):
         {body}
         st.global.f32 [io + 128], d; }}"""
     data = INPUTS.copy()
-    outcome = side.launch(ptx, "k", grid=1, block=32, args=[data, THIRD])
+    outcome = side.launch(ptx, "k", grid=1, block=32, args=[data, THIRD], **options)
     return data[1], outcome
 
 
@@ -75,7 +75,7 @@ def test_the_assembler_decides_the_roundings(side, body, expected):
 
 
 def test_a_debug_build_fuses_nothing():
-    result, _ = launch("mul.f32 x, a, b; sub.f32 d, c, x;", target="sm_90, debug")
+    result, _ = launch("mul.f32 x, a, b; sub.f32 d, c, x;", target="sm_90, debug", assemble=False)
     assert_same_bits(result, C - A * B)
 
 

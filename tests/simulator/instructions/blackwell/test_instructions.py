@@ -102,6 +102,17 @@ def test_an_mmas_operands_choose_what_happens_to_d(instruction, expected):
     assert np.array_equal(cells[:, :8].view(FLOAT32), expected)
 
 
+def test_an_mn_major_tf32_operand_needs_the_swizzle_with_wide_atoms():
+    a, b = small_integers(128, FLOAT32), small_integers(32, FLOAT32)
+    shared, (k, n) = shared_tiles(a), np.indices((8, 32))
+    shared[1].view(FLOAT32)[32 * k + (n ^ k % 4 * 8)] = b.T  # a line for each k, in atoms of 8
+    product = mma("tf32", FLOAT32, "0", n=32, b_is_mn_major=True)
+    mode_1 = f"and.b64 %b, %b, 0x3fff; or.b64 %b, %b, {1 << 61 | 1 << 46 | 512 // 16 << 32};"
+    assert np.array_equal(cells_after(mode_1 + product, shared=shared).view(FLOAT32), a @ b.T)
+    (error,) = run_snippet(product, shared=shared)[0].errors
+    assert "swizzle mode 1" in error.fix
+
+
 def test_a_float16_d_takes_the_low_half_of_each_cell():
     cells = cells_after(mma(d_type=FLOAT16, operands="0"), EIGHTS, shared_tiles(A, B))
     assert np.array_equal(cells[:, :8].astype(np.uint16).view(FLOAT16), PRODUCT)
@@ -199,9 +210,9 @@ def test_a_warp_that_names_another_quarter_gets_its_own_and_a_warning():
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        (mma().replace("mma.", "mma.sp."), r"has \.sp"),
-        (mma().replace("mma.", "mma.ws."), r"has \.ws"),
-        (mma(qualifiers=".ashift"), r"has \.ashift"),
+        (mma().replace("mma.", "mma.sp."), "sparse"),
+        (mma().replace("mma.", "mma.ws."), "weight-stationary"),
+        (mma(qualifiers=".ashift"), "shifting"),
         ("tcgen05.shift.cta_group::1.down [%tmem];", r"tcgen05\.shift"),
         ("tcgen05.cp.cta_group::1.4x256b [%tmem], %a;", "4x256b"),
         (LOAD.format("%mine").replace("x1", "x2"), "has 1 registers, but needs 2"),
