@@ -12,6 +12,7 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.kernel import Reach, Step
 from tiletwin.simulator.core.lanes import LANE_IDS, Lanes, lanes_where
+from tiletwin.simulator.core.shared_layout import LOCAL_TAG_SHIFT
 from tiletwin.simulator.core.views import MachineView
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.regions import LOCAL_REGION, REGION_BITS
@@ -132,7 +133,7 @@ def _run_on_stack(warp: Warp, step: Step, reach: Reach, crowd: Crowd) -> bool:
     """All clusters share the masks of undefined bytes, so the access must involve none."""
     local, lanes = warp.local, crowd.lanes
     addresses = lanes.pick(warp.registers[reach.slot]).astype(np.int64) + reach.offset
-    starts = leading(addresses) % (1 << REGION_BITS)
+    starts = leading(addresses) % (1 << LOCAL_TAG_SHIFT)
     if starts.max() + reach.size > local.data.shape[-1]:
         return False
     index = lanes.index[:, None], starts[:, None] + np.arange(reach.size)
