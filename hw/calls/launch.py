@@ -84,6 +84,8 @@ class _Arrays:
     def describe(self, arg: AnyArray, name: str) -> Argument:
         if arg is None or isinstance(arg, np.generic):
             return arg
+        if isinstance(arg, bytes):
+            return np.void(arg)
         if isinstance(arg, tuple):
             return tuple(self.describe(member, f"{name}[{i}]") for i, member in enumerate(arg))
         if isinstance(arg, TensorMap):

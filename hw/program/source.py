@@ -100,7 +100,8 @@ def read_source(
     elif isinstance(kernel, str) and ("{" in kernel or "\n" in kernel):
         _check_size(len(kernel), "the kernel")
         text = _checked_text(kernel, "the kernel")
-        source = Source(name="kernel.ptx" if _PTX_VERSION.search(text) else "kernel.cu", text=text)
+        stem = "text" if 'kernel.cu"' in text else "kernel"  # it may include a file of that name
+        source = Source(name="kernel.ptx" if _PTX_VERSION.search(text) else f"{stem}.cu", text=text)
     else:
         path = Path(kernel)
         root, name = (root, path.as_posix()) if keep_folder else (path.parent, path.name)

@@ -9,6 +9,7 @@ from tiletwin.hw.runtime.gpu_arrays import gpu_library, ordinal_of, resident_vie
 from tiletwin.hw.runtime.programs import MAX_PREPARED, Named
 from tiletwin.reference.base.arrays import AnyArray, library_of, to_numpy
 from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.interchange import GpuArray
 
 _views: dict[Hashable, tuple[View, range]] = {}
 
@@ -27,7 +28,8 @@ def can_write_directly(out: AnyArray, named: Named) -> bool:
         return False
 
     address, view, span = _locate("out", out)
-    _require_writable(not _repeats(view.shape, view.strides))
+    is_read_only = isinstance(out, GpuArray) and out.is_read_only
+    _require_writable(not is_read_only and not _repeats(view.shape, view.strides))
     for name, x in named.items():
         if isinstance(x, float) or ordinal_of(x, name) is None:
             continue

@@ -96,8 +96,10 @@ def takes_arrays(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def public(*args: Any, **keywords: Any) -> Any:
-        if len(args) <= len(names):
-            args = tuple(map(adopt, args, names))
+        for x in args:
+            if type(x) not in _UNCHANGED and (type(x) not in _TENSORS or x.is_neg()):
+                args = (*map(adopt, args, names), *args[len(names) :])
+                break
         out = keywords.get("out")
         for name, value in keywords.items():
             if type(value) not in _UNCHANGED:

@@ -11,6 +11,7 @@ import typer
 from tiletwin import hw, reference, simulator
 from tiletwin.cli.display import duration, print_table, progress_bar
 from tiletwin.cli.files import read_array, split_tensor_name
+from tiletwin.hw.lowering.matmul import require_kernels
 from tiletwin.recorded import Recording, digest
 from tiletwin.recorded.problems import COMPARE, compare_operands
 from tiletwin.reference.base.element_types import (
@@ -137,7 +138,7 @@ def _notes(problem: Problem, as_saved: tuple[Array, ...]) -> Iterator[str]:
 
 def _present_gpu() -> reference.Gpu | str:
     try:
-        return hw.current_gpu()
+        return require_kernels(hw.current_gpu())
     except hw.UnavailableError as error:
         return str(error)
 

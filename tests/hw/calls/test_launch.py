@@ -66,6 +66,8 @@ def test_scalars_and_structs_are_laid_out_as_in_c(side):
     fields = (np.int8(1), np.complex64(2j), np.True_, record, None, inner)
     launch(side, source, y, (), fields, np.uint8(8))
     assert y.tolist() == [1, 2, 1, 4, 5, 1, 7, 8]
+    launch(side, source, y, (), fields, b"\x09")
+    assert y[7] == 9
 
 
 @both

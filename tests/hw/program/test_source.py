@@ -117,3 +117,8 @@ def test_a_bad_include_folder_is_refused(tmp_path):
         hw.read_source(STORE, include_dirs=[tmp_path / "absent"])
     with pytest.raises(InvalidTypeError, match="include_dirs has 3"):
         hw.read_source(STORE, include_dirs=3)
+
+
+def test_text_can_include_a_file_called_kernel(write, monkeypatch):
+    monkeypatch.chdir(write({"kernel.cu": STORE}).parent)
+    assert stored('#define A 1\n#define B 2\n#include "kernel.cu"') == [1, 2]

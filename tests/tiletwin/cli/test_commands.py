@@ -49,6 +49,12 @@ def test_with_a_gpu_compare_runs_on_it(run):
     assert (code, out.count("equal"), "recorded" in out) == (0, 3, False)
 
 
+def test_a_gpu_too_old_for_the_kernels_counts_as_none(run, monkeypatch):
+    monkeypatch.setattr(hw, "current_gpu", lambda: reference.find_gpu("t4"))
+    code, out, _ = run("compare")
+    assert (code, "hw (recorded on an H100)" in out) == (0, True)
+
+
 def test_a_mismatch_exits_with_1(run, monkeypatch):
     monkeypatch.setattr(simulator, "matmul", lambda a, b, **_: np.zeros((256, 192), np.float32))
     code, out, _ = run("compare", "--gpu", "h100")
