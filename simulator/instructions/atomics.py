@@ -58,12 +58,15 @@ def atomic(d: Decoder) -> Action:
         reduces=reduces,
         array=d.linker.shared_variable_at(d.routine, operands[returns]),
     )
+    scatters = space == "shared" and not is_used and arity == 1 and not ordering.acquires
     may_spin = returns and operation in ("cas", "exch", "add", "or")
 
     def run(warp: Warp, lanes: Lanes) -> Waits | None:
         values = [bytes_of(warp, slots, lanes, type) for slots in sources]
         old, sleep = np.empty((lanes.count, size), np.uint8), None
         addresses, access = pointer.addresses(warp, lanes), warp.access(site, lanes)
+        if scatters and addresses.ndim > 1 and updates[False].scatter(addresses, values[0], access):
+            return None
         for memory, pieces, offsets, part in split(space, addresses, size, access):
             if isinstance(memory, LocalMemory):
                 raise Trap("out-of-bounds", "an atomic cannot act on local memory.")

@@ -1,5 +1,6 @@
 """The two ends of a bulk copy: a span of bytes, or a box of a tensor and its swizzled tile."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -147,20 +148,25 @@ class Box:
         return data
 
     def write(self, data: Array, access: WarpAccess) -> None:
+        for offsets, part in self.parts(data):
+            self.allocation.write(offsets, part, access)
+            if part.shape[-1] < self.pieces.size and not self.map.is_padded:
+                self._report_overrun(access)
+
+    def parts(self, data: Array) -> Iterator[tuple[Array, Array]]:
+        """Where a store puts its bytes: in whole pieces, and in units where a row ends."""
         size, unit = self.pieces.size, self.pieces.unit
         if self.inside is None and size == CHUNK_BYTES:
-            self.allocation.write(self.offsets, data, access)
+            yield self.offsets, data
             return
         if self.map.is_padded:  # a store takes FP6 values from a byte each, and packs them
             data = pack_chunks(data, ELEMENT_BITS[self.map.element])
         whole, piece, byte = self._whole_and_cut()
         if whole.any():
-            self.allocation.write(self.offsets[..., whole], data[..., whole, :size], access)
+            yield self.offsets[..., whole], data[..., whole, :size]
         if len(piece):
             units = data[..., piece[:, None], byte[:, None] + np.arange(unit)]
-            self.allocation.write(self.offsets[..., piece] + byte, units, access)
-            if not self.map.is_padded:
-                self._report_overrun(access)
+            yield self.offsets[..., piece] + byte, units
 
     def check_direction(self, *, stores: bool) -> None:
         element, atom = self.map.element, self.map.atom

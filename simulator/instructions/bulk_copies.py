@@ -6,8 +6,8 @@ and completes in two steps: first its source is free, and later its destination 
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -15,7 +15,6 @@ import numpy as np
 from tiletwin.hw.program.tensor_map import TENSOR_MAP_BYTES
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
-from tiletwin.simulator.alu import storage
 from tiletwin.simulator.checks.tensor_maps import MAP_READ
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import GPU, NOTHING, Clock
@@ -29,9 +28,8 @@ from tiletwin.simulator.instructions.boxes import (
 )
 from tiletwin.simulator.instructions.cp_async import pending_limit
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
-from tiletwin.simulator.instructions.lanewise import on_rows
 from tiletwin.simulator.instructions.mbarriers import barrier_place
-from tiletwin.simulator.instructions.updates import combiner
+from tiletwin.simulator.instructions.updates import Update
 from tiletwin.simulator.machine.addressing import (
     announce_array,
     find_allocation,
@@ -40,6 +38,7 @@ from tiletwin.simulator.machine.addressing import (
 )
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.cta import Cta
+from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.mbarrier import find_barrier
 from tiletwin.simulator.machine.memory import Memory, copy_bytes
 from tiletwin.simulator.machine.scheduler import AsyncOperation
@@ -307,6 +306,7 @@ def _store(d: Decoder) -> Action:
         advice=_TARGET_ADVICE,
         atomic_scope=GPU if operation else 0,
         updates=bool(operation),
+        reduces=bool(operation),
         **traits,
     )
     source, map_site = d.pointer(source_operand, "shared"), _map_site(d)
@@ -338,8 +338,9 @@ def _store(d: Decoder) -> Action:
             if operation:
                 type = end.map.element if isinstance(end, Box) else span_type
                 type = type.replace("tf32", "f32").removesuffix(".ftz")
-                data = _reduce(operation, type, end.read(writing), data, writing)
-            end.write(data, writing)
+                _reduce(operation, type, end, data, writing)
+            else:
+                end.write(data, writing)
             if origin := reading.undefined:
                 end.write(taken.pop(), writing.for_masks(origin))
 
@@ -354,17 +355,27 @@ def _store(d: Decoder) -> Action:
     return run
 
 
-def _reduce(operation: str, type: str, old: Array, data: Array, access: WarpAccess) -> Array:
+def _reduce(operation: str, type: str, end: Box | _Span, data: Array, access: WarpAccess) -> None:
     try:
-        combine = combiner(operation, type, in_global=True)
+        update = _global_update(operation, type)
     except KeyError:
         raise Trap("tma", f"TMA cannot {operation} values of type .{type}.") from None
+    machine, own = access.warp.machine, replace(end, offsets=leading(end.offsets))
     if operation == "add" and "f" in type:
         message = f"PTX does not fix the bits of this reduction: {FLOAT_ORDER}."
-        access.warp.machine.findings.add("unspecified", "note", access.site.where, message)
-    return np.asarray(on_rows(combine, old.view(storage(type)), data.view(storage(type)))).view(
-        "u1"
-    )
+        machine.findings.add("unspecified", "note", access.site.where, message)
+    old = own.read(access)
+    if machine.batch is not None:
+        memory = end.allocation if isinstance(end, Box) else end.memory
+        assert isinstance(memory, Allocation)
+        for offsets, part in end.parts(data) if isinstance(end, Box) else [(end.offsets, data)]:
+            update.defer(memory, offsets, part, access)
+    own.write(update.applied(old, leading(data, 2)), access)
+
+
+@cache
+def _global_update(operation: str, type: str) -> Update:
+    return Update(operation, type, in_global=True)
 
 
 def _groups_in(warp: Warp, lanes: Lanes) -> list[tuple[Lanes, _BulkGroups]]:

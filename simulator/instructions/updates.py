@@ -7,9 +7,11 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator import alu
+from tiletwin.simulator.machine.addressing import find_shared, split
 from tiletwin.simulator.machine.batch import Reduction, leading
 from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.memory import Memory
+from tiletwin.simulator.machine.scatters import scattered_offsets
 from tiletwin.simulator.machine.warp import WarpAccess
 
 Combine: TypeAlias = Callable[..., Array]  # (old value, operands...) -> new value, on raw bits
@@ -67,17 +69,41 @@ class Update:
         before = memory.read(offsets, size, access)
         if isinstance(memory, Allocation) and batch is not None:
             assert access.site.reduces  # or the kernel would not be under replay
-            memory.check_writeable(offsets, size, access)
-            every_row = batch.defer(memory, Reduction(every_row, values[0], self.reduce))
-            memory.agree_on_written(every_row, size, access)
-            if memory.footprint is not None:
-                for writes in False, True:
-                    memory.footprint.add(access.site, every_row, size, writes)
+            self.defer(memory, every_row, values[0], access)
             values = [leading(values[0], 2)]
         found, after = self._in_turn(offsets, before, values)
         memory.write(offsets, after, access)
         access.warp.machine.changes += not np.array_equal(leading(after, 2), leading(before, 2))
         return found
+
+    def defer(self, memory: Allocation, offsets: Array, values: Array, access: WarpAccess) -> None:
+        """Leave the followers' updates of global memory for when their batch has ended."""
+        batch, size = access.warp.machine.batch, values.shape[-1]
+        assert batch is not None
+        memory.check_writeable(leading(offsets), size, access)
+        offsets = batch.defer(memory, Reduction(offsets, values, self.reduce))
+        memory.agree_on_written(offsets, size, access)
+        if memory.footprint is not None:
+            for writes in False, True:
+                memory.footprint.add(access.site, offsets, size, writes)
+
+    def scatter(self, addresses: Array, values: Array, access: WarpAccess) -> bool:
+        """Update shared memory at each cluster's own addresses. Return False if that cannot be."""
+        warp, size, first = access.warp, values.shape[-1], addresses.item(0)
+        offsets = scattered_offsets(warp, addresses, first - find_shared(warp, first)[1], size)
+        if offsets is None:
+            return False
+        rows = warp.cta.shared.rows(len(offsets))
+        places = (offsets[0][:, None] + np.arange(size)).ravel()
+        theirs = rows[1:, places]
+        for memory, _, own, part in split("shared", addresses[0], size, access):
+            assert isinstance(memory, Memory)
+            self.run(memory, own, [leading(values, 2)], part)
+        rows[1:, places] = theirs  # the leader's update went to every row
+        flat = offsets + np.arange(0, rows.size, rows.shape[1])[:, None]
+        terms = np.broadcast_to(values, (*offsets.shape, size))[1:].reshape(-1, size)
+        self.reduce(Memory(rows.reshape(-1)), flat[1:].ravel(), terms)
+        return True
 
     def reduce(self, memory: Memory, offsets: Array, values: Array) -> None:
         """Update any number of pieces with no check, where nobody asks what each one found."""
@@ -94,6 +120,10 @@ class Update:
                 memory.poke(places, totals.view(np.uint8))
                 return
         memory.poke(offsets, self._in_turn(offsets, before[which], [values])[1])
+
+    def applied(self, old: Array, values: Array) -> Array:
+        """The bytes that `old` become, where no two pieces share an address."""
+        return self._apply(old.view(self._bits), [values.view(self._bits)]).view(np.uint8)
 
     def _in_turn(self, offsets: Array, before: Array, values: list[Array]) -> tuple[Array, Array]:
         """The bytes [..., piece, size] that each piece finds, and that its address is left with."""

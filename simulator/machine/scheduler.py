@@ -32,6 +32,7 @@ from tiletwin.simulator.machine.batch import Batch
 from tiletwin.simulator.machine.cta import Cluster, Cta
 from tiletwin.simulator.machine.execution import run_warp
 from tiletwin.simulator.machine.limits import MaxSteps, check_limits
+from tiletwin.simulator.machine.scatters import Scatters
 from tiletwin.simulator.machine.warp import Warp
 
 MAX_CHECKED_CTAS = 2**CTA_BITS  # followers do not count
@@ -114,7 +115,7 @@ class Machine(MachineView):
         self._changes_when_stuck = 0
         # Some seeds finish asynchronous work promptly, and others only when nothing else can run.
         self._promptness = self.random.choice([0.0, 0.05, 0.5])
-        self.checks = Checks(self, CHECKS if is_checked else ())
+        self.checks = Checks(self, (*CHECKS, Scatters) if is_checked else ())
 
     def run(self) -> None:
         """Run until the launch ends, fails or reaches a breakpoint."""

@@ -138,13 +138,19 @@ class SharedMemory(Memory, SharedView):
         batch, size = access.warp.machine.batch, data.shape[-1]
         if self.barriers:
             self._clobber_barriers(offsets, size, access)
-        if self._rows is None and data.ndim > 2 and batch is not None and batch.followers:
-            self._rows = self.data[None].repeat(len(data), axis=0)
-            self.data, self._views = self._rows[0], {}
+        if data.ndim > 2 and batch is not None and batch.followers:
+            self.rows(len(data))
         if self._rows is None:
             self.poke(offsets, leading(data, 2))
         else:
             self._rows.view(piece_type(size))[:, offsets >> SHIFTS[size]] = as_pieces(data)
+
+    def rows(self, count: int) -> Array:
+        """The bytes [cluster, byte] of each cluster of a batch."""
+        if self._rows is None:
+            self._rows = self.data[None].repeat(count, axis=0)
+            self.data, self._views = self._rows[0], {}
+        return self._rows
 
     def forget_followers(self) -> None:
         if self._rows is not None:

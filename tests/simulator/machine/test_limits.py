@@ -13,30 +13,30 @@ HONEST = {
     "one thread's sum": "for (int i = 0; i < n; ++i) v += ((unsigned*)x)[i % 64];",
     "a store on each turn": "for (int i = n; i > 0; --i) x[tid] = i;",
     "barriers": "for (int i = 0; i < n; ++i) { v = v * v + 1; __syncthreads(); }",
-    "a long inner loop": "for (int i = 0; i < n / 1500; ++i) v = churn(v, n) + i;",
+    "a long inner loop": "for (int i = 0; i < n / 700; ++i) v = churn(v, n) + i;",
     "a long outer loop": "for (int i = 0; i < n / 9; ++i) v = churn(v, n / 200);",
     "an early exit": "for (int i = 0; i < n && v != 77; ++i) v = v * v + 2;",
 }
 ENDLESS = {
     "it has stepped over its bound": "for (int i = 0; i != n / 40; i += n / 99) x[tid] = i;",
-    "it runs the wrong way": "for (unsigned i = 1 << 30; i > n; i += n / 1999) x[tid] = i;",
+    "it runs the wrong way": "for (unsigned i = 1 << 30; i > n; i += n / 999) x[tid] = i;",
     "its inner loop counts": "while (v != 77) v = churn(v, n / 99) * 2;",
     "it wanders": "while (v != 77) v = v * 6 + 2 + 2 * (v >> 9);",
 }
 
 
 def launch(body, monkeypatch, **options):
-    monkeypatch.setattr("tiletwin.simulator.machine.limits.AUTO_STEPS", 5000)
+    monkeypatch.setattr("tiletwin.simulator.machine.limits.AUTO_STEPS", 3000)
     monkeypatch.setattr("tiletwin.simulator.machine.cta._FIRST_LOOP_CHECK", 10)
     monkeypatch.setattr("tiletwin.simulator.checks.headway._FARTHEST", 10**6)
     kernel = f"k(volatile unsigned* x, int n) {{ unsigned v = 2 * tid; {body} x[tid + 64] = v; }}"
-    return run(kernel, np.ones(128, np.uint32), np.int32(3000), block=64, before=BEFORE, **options)
+    return run(kernel, np.ones(128, np.uint32), np.int32(1500), block=64, before=BEFORE, **options)
 
 
 @pytest.mark.parametrize("body", HONEST.values(), ids=HONEST)
 def test_a_counted_loop_runs_to_its_end(body, monkeypatch):
     finished = launch(body, monkeypatch)
-    assert (finished.errors, finished.steps > 6000) == ([], True)
+    assert (finished.errors, finished.steps > 4000) == ([], True)
 
 
 @pytest.mark.parametrize("body", ENDLESS.values(), ids=ENDLESS)

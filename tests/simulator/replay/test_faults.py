@@ -10,6 +10,7 @@ from tests.simulator.replay.twins import both_ways, kinds
 PROLOGUE = "int i = blockIdx.x * 64 + tid, odd = flags[blockIdx.x]; __shared__ int s[64];"
 RACE, STRAY = ("error", "race"), ("error", "out-of-bounds")
 ENDLESS = ("error", "endless-loop")
+CLEARED = "s[tid] = 0; __syncthreads();"
 FAULTS = {
     "writes a neighbour's": ("y[i - odd * 64] = i;", RACE),
     "reads a neighbour's": ("y[i] = y[i + odd * 64] + 1;", RACE),
@@ -30,6 +31,9 @@ FAULTS = {
         "int v = 0; for (int j = 9 * odd; j; --j) v += flags[j]; y[i] = v;",
         STRAY,
     ),
+    "counts past its bins": (f"{CLEARED} atomicAdd(s + tid + odd, 1);", STRAY),
+    "counts in a bin in use": (f"{CLEARED} atomicAdd(s + odd, 1); y[i] = s[1];", RACE),
+    "counts in a bin just read": (f"{CLEARED} y[i] = s[1]; atomicAdd(s + odd, 1);", RACE),
     "is misaligned": ("*(int*)((char*)(y + i) + odd) = 1;", ("error", "misaligned")),
     "asserts": ("y[i] = 1; if (odd) __trap();", ("error", "trap")),
     "never ends": (

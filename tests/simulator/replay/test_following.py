@@ -31,6 +31,13 @@ BODIES = {
     "calls": "Pair p = split(x[i], tid); y[i] = p.a + p.b + power(x[i], tid % 3);",
     "shared atomics": "__shared__ int s[4]; if (tid < 4) s[tid] = 0; __syncthreads();"
     "atomicAdd(s + tid % 4, int(99 * x[i])); __syncthreads(); y[i] = s[tid % 4];",
+    "shared histogram": "__shared__ int s[64]; s[tid] = 0; __syncthreads();"
+    "for (int j = 0; j < 9; j += 4) atomicAdd(s + (__float_as_uint(x[i]) >> j) % 61, tid);"
+    "__syncthreads(); atomicAdd((int*)y + tid, s[tid] * i);",
+    "bulk reduction": "__shared__ alignas(16) int s[64]; s[tid] = 99 * x[i]; fence_proxy_async();"
+    '__syncthreads(); if (tid == 0) PTX("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.s32'
+    ' [%0], [%1], 256; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"'
+    ':: "l"(y + blockIdx.x % 2 * 64), "r"(shared_address(s)));',
     "histogram": "atomicAdd((int*)y + __float_as_uint(x[i]) % 7, i);",
     "extremes": "atomicMin((int*)y, int(99 * x[i])); atomicInc((unsigned*)y + 1, 50);",
     "whole float sums": "atomicAdd(y + tid % 2, rintf(9 * x[i]));",

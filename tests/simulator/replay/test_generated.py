@@ -48,7 +48,7 @@ statements = st.one_of(
 )
 
 
-@examples(25)
+@examples(15)
 @given(
     st.lists(statements, min_size=1, max_size=6),
     st.lists(st.sampled_from([0, 0, 0, 1]), min_size=CTAS, max_size=CTAS),

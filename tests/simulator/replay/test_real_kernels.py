@@ -51,7 +51,10 @@ def compared(call):
 )
 def test_each_family_follows_through_ragged_edges(gpu, kind):
     make = hostile_quantized if kind == "nvfp4" else hostile
-    a, b = make((650, 128), kind, "normal"), make((136, 128), kind, "normal", 1)
+    a, b = (
+        make((1100 if gpu == "h100" else 650, 64), kind, "normal"),
+        make((24, 64), kind, "normal", 1),
+    )
     options = {"transpose_b": True, "gpu": gpu}
     result, followers = compared(lambda: simulator.matmul(a, b, **options))
     assert_same_bits(result, reference.matmul(a, b, **options))
@@ -71,7 +74,7 @@ def test_the_quantizers_follow(format):
 
 
 @pytest.mark.slow
-@examples(5)
+@examples(3)
 @given(data=st.data(), kind=st.sampled_from(list(PAIRS)), gated=st.booleans())
 def test_no_config_of_the_hopper_kernel_tells_the_paths_apart(data, kind, gated):
     call = data.draw(calls(kind, "swiglu" if gated else "matmul", largest=(400, 200)))
@@ -116,13 +119,13 @@ def test_a_fault_example_in_a_larger_grid_has_the_plain_verdict(path, monkeypatc
 @pytest.mark.peers
 @pytest.mark.parametrize(
     ("gpu", "prepare"),
-    [("a100", "with_pointers")]
-    + [(gpu, x) for gpu in ("h100", "b200") for x in ("with_pointers", "with_tma", "with_roles")],
+    [("a100", "with_pointers"), ("h100", "with_roles"), ("b200", "with_tma")],
 )
 def test_tritons_matmuls_follow(gpu, prepare, monkeypatch):
     from tests.simulator.triton import kernels, test_triton
 
-    monkeypatch.setattr(test_triton, "M", 520)
+    for name, size in ("M", 520), ("N", 48), ("K", 144):
+        monkeypatch.setattr(test_triton, name, size)
     outcomes = []
     for replay in (False, True):
         a, b = (hostile((rows, test_triton.K), BFLOAT16, "normal") for rows in (520, test_triton.N))

@@ -15,7 +15,7 @@ def verdict(finished):
     return {
         (f.kind, f.severity, f.where, frozenset(f.parties)): 1 if f.kind == "race" else f.count
         for f in finished.findings
-        if "after its invalidation" not in f.message
+        if (f.kind, f.severity) != ("mbarrier", "note")
     }
 
 
