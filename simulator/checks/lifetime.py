@@ -97,7 +97,7 @@ class _Visitors:
         own = access.warp.cta is self._cta
         self._cta.machine.findings.add(
             "lifetime",
-            "warning" if own else "error",  # working kernels leave their last TMA store running
+            "note" if own else "error",  # CUTLASS leaves its last TMA store running
             access.site.where,
             f"{self._cta} can exit before this {access.site.name} by {access.warp} has finished "
             "with its shared memory.",

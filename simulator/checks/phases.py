@@ -78,7 +78,7 @@ def _check_initialised(barrier: BarrierView, access: Access) -> None:
     elif remote and not any(clock.knows(agent, init.tick, x) for x in (ORDERED, OFFERED + CLUSTER)):
         findings.add(
             "mbarrier",
-            "error",
+            "note",  # CUTLASS counts on a relaxed cluster barrier alone
             access.site.where,
             f"the initialisation of {barrier} was not released to the cluster before {use}.",
             related=related,

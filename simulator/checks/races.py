@@ -253,6 +253,11 @@ class _Race:
             # Compilers let several threads store one value, where that saves a branch.
             if earlier.where == later.where and not (earlier.async_proxy or earlier.updates):
                 return None
+            is_repeated = earlier is later and earlier.async_proxy and not earlier.updates
+            is_own_warp = self._warp is self._access.warp.id
+            if is_repeated and is_own_warp and meetings[0][0] != self._access.agents:
+                reason = "They are one copy, issued by several lanes, as CUTLASS does."
+                return _Verdict("note", reason, "Let one elected lane issue it.")
             if by_threads and not (earlier.updates or later.updates):
                 reason = "They wrote the same value this time."
                 return _Verdict("warning", reason, "Let only one of them write.")

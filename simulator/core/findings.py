@@ -71,6 +71,9 @@ class SourceLine:
     def quote(self) -> list[str]:
         labels = chain([""], repeat("called from "))
         quoted = [*zip(labels, self.chain(), strict=False)]
+        if len(quoted) > 6:  # the middle of a library's chain of templates says little
+            through = f"and through {len(quoted) - 5} more calls, from "
+            quoted[2:-2] = [(through, quoted[-3][1])]
         quoted += [("or perhaps from ", line) for line in self.other_callers]
         quoted += [("as ", self.ptx)] if self.ptx else []
         return [f"    {label}{line} | {line.text[:_QUOTE_WIDTH]}" for label, line in quoted]

@@ -203,7 +203,9 @@ def _load(d: Decoder, source_space: str) -> Action:
                 raise Trap("tma", f"this copy lands in {home}, but signals {barrier_home}.")
             end = far_end(warp, lane)
             offsets = _near_offsets(warp, end, start, ctas, site)
-            if address != start and len(offsets):
+            if not len(offsets):
+                continue
+            if address != start:
                 announce_array(
                     offsets, address - start, CHUNK_BYTES, warp.async_access(site, 0, NOTHING)
                 )
@@ -253,8 +255,7 @@ class _Landing:
         access = self.warp.async_access(self.site, 0, self.issued)
         barrier = find_barrier(self.barrier_cta, self.barrier_offset, access)
         access.agents = barrier.agent
-        if len(self.offsets):
-            copy_bytes(self.source.load, partial(self.cta.shared.write, self.offsets), access)
+        copy_bytes(self.source.load, partial(self.cta.shared.write, self.offsets), access)
         if read := self.map_read:
             barrier.phase.clock = barrier.phase.clock.after(read.agents, read.tick)
         barrier.deliver(access, self.issued, self.source.size)
