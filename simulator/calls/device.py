@@ -219,7 +219,7 @@ class Device:
         for array in arrays:
             if (written := self._written(array, name)) is not None and not written.all():
                 block, place = self._first_unwritten(array, written)
-                message = f"{name} reads {place}, which nothing has written."
+                message = f"this {name} reads {place}, which nothing has written."
                 self.report("uninitialized", "error", message, "Write these bytes first.", block)
 
     def repeat(self, name: str, touched: Touched, stream: Stream | None = None) -> None:

@@ -195,7 +195,7 @@ class Session:
                 seed=self.seed,
                 ctas=ctas,
                 overlaps_previous=launch.overlaps_previous,
-                max_steps=self.max_steps,
+                max_steps=self.max_steps or "auto",
                 progress=self._forecaster(launch.name),
                 checks=is_checked,
             )

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from tiletwin.hw.program.symbols import plain_name
 from tiletwin.programs.cuda.build import STAND_IN
 from tiletwin.programs.cuda.tools import system_tool
 from tiletwin.programs.sources import is_users, shown_path
@@ -36,7 +37,7 @@ class HostLines:
             if address not in self._known:
                 self._known[address] = self._look_up(address - 1)
             for file, number, function in self._known[address]:
-                if function != skipped:
+                if function != skipped and function.partition("<")[0] != plain_name(skipped):
                     text = linecache.getline(file, number).strip()
                     return SourceLine(shown_path(file), number, text)
         return self._unknown

@@ -214,7 +214,7 @@ class Runtime:
         finally:
             self.skipped_function = ""
         if refusal.reason:
-            message = f"{name} returns {refusal.name}: {refusal.reason}"
+            message = f"this {name} returns {refusal.name}: {refusal.reason}"
             self.device.report("refused", "warning", message, refusal.fix)
         if name.startswith(("cuda", "__cuda")):
             self.thread.last_error = refusal.code
