@@ -130,7 +130,7 @@ class Device:
             address = block.address_of(memory) if block else memory.ctypes.data
         else:
             block, address = self.space.find(memory), memory
-        if block is None or block.kind in ("variable", "constant"):
+        if block is None or block.kind in ("variable", "constant", "heap"):
             self.refuse("invalid-free", f"this frees {address:#x}, which was never allocated.")
         if block.is_freed:
             fix = "Free it once, and clear the pointer."

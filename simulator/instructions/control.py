@@ -171,6 +171,7 @@ def call(d: Decoder) -> Action:
     if declared is not None and not declared.defined:
         if declared.name not in BUILTINS:
             raise d.error(f"calls {declared.name}, which is not defined in this source.")
+        d.is_solitary = declared.name not in ("malloc", "free")  # the heap cannot be rolled back
         return _call_builtin(d.routine, BUILTINS[declared.name], arguments, results)
 
     entries = {

@@ -11,6 +11,7 @@ from tiletwin.simulator.instructions import (  # noqa: F401
     control,
     cp_async,
     fences,
+    heap,
     lanewise,
     loads,
     mbarriers,

@@ -30,6 +30,7 @@ class AddressSpace:
     def __init__(self) -> None:
         self.blocks: dict[int, Block] = {}
         self.variables: dict[int, GlobalVariable] = {}  # each becomes a block on its first use
+        self.heap_bytes, self.heap_used = 8 << 20, 0
         self.live: dict[Block, None] = {}
         self._freed: weakref.WeakValueDictionary[Block, Array] = weakref.WeakValueDictionary()
 
@@ -146,6 +147,13 @@ class LaunchMemory(dict[int, Allocation]):
 
     def get(self, region: int) -> Allocation | None:  # type: ignore[override]
         return super().get(region) or self._open(region)
+
+    def free(self, block: Block, where: SourceLine) -> None:
+        """Free memory while the launch runs."""
+        self.space.free(block, where)
+        if allocation := self._opened.get(block):
+            for region in [region for region, each in self.items() if each is allocation]:
+                del self[region]
 
     def missing(self, address: int, who: object) -> Trap:
         """Say why an address reaches nothing."""

@@ -13,10 +13,11 @@ from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.footprints import Spans
 from tiletwin.simulator.machine.global_memory import Window, host_bytes
 
-# An "array" is the caller's own. The host may write any kind but "device" without telling us.
-Kind: TypeAlias = Literal["array", "device", "managed", "pinned", "variable", "constant"]
+# An "array" is the caller's own, and "heap" memory comes from a kernel's malloc.
+Kind: TypeAlias = Literal["array", "device", "heap", "managed", "pinned", "variable", "constant"]
 
-# Such memory starts full of this word, a NaN in every float type, so that those writes show.
+# Memory that the host may write without telling us starts full of this word, so that its writes
+# show. It is a NaN in every float type.
 UNWRITTEN_WORD = np.uint32(0xFFA5FFC3)
 
 

@@ -154,11 +154,12 @@ class Session:
         stream: Stream | None,
         run: Callable[[], tuple[Outcome, str]],
     ) -> Outcome:
-        started = time.perf_counter()
+        started, heap = time.perf_counter(), self.device.space.heap_used
         outcome, way = turn.repeat(name, stream), "repeated"
         if outcome is None:
             outcome, way = run()
-            if outcome.fault is None:
+            uses_heap = any(block.kind == "heap" for block in self.device.touched)
+            if outcome.fault is None and not uses_heap and self.device.space.heap_used == heap:
                 turn.remember(outcome)
         self.device.spend(outcome.seconds, stream)
         if (symbol, shape) not in self.rows:

@@ -91,6 +91,16 @@ def test_freed_memory_may_not_be_used_or_freed_again():
     assert [label for label, _ in caught.value.findings[0].related] == ["allocated", "freed"]
 
 
+def test_a_kernels_heap_outlives_it_and_is_checked_like_any_memory():
+    before = """extern "C" __global__ void make(int** p) { p[tid] = new int(tid + 1); }
+    extern "C" __global__ void drop(int** p) { delete p[tid]; }"""
+    source = source_of("k(int** p) { atomicAdd((int*)(p + 2), *p[tid]); }", before)
+    device, table = Device(), np.zeros(3, np.uint64)
+    for entry in "make", "k", "drop", "k", "drop":
+        device.launch(source, entry, grid=1, block=2, args=[table])
+    assert table[2] == 3 and kinds(device.findings) == ["use-after-free", "double-free"]
+
+
 def test_only_the_start_of_an_allocation_may_be_freed():
     device = Device()
     for wrong in device.allocate(8)[4:], np.zeros(1):

@@ -141,8 +141,8 @@ def gemm(rt: Runtime, handle: Handle, flip_a: Int, flip_b: Int, m: Int, n: Int, 
         rt.device.report(
             "refused",
             "warning",
-            f"this {name} returns CUBLAS_STATUS_INVALID_VALUE: its matrices have {rows} rows, and the "
-            f"leading dimensions {a.leading, b.leading, c.leading}.",
+            f"this {name} returns CUBLAS_STATUS_INVALID_VALUE: its matrices have {rows} rows, "
+            f"and the leading dimensions {a.leading, b.leading, c.leading}.",
             "cuBLAS is column-major, so each leading dimension is at least the count of rows.",
         )
         return Status.INVALID_VALUE

@@ -7,6 +7,7 @@ from tiletwin.programs.properties import attributes, memory_bytes, product_name
 
 CUDA_VERSION = 13000
 _ATTRIBUTE_SLOTS = 256  # as many as native/stand_in.cpp has room for
+_HEAP_LIMIT = 2
 # The stack, printf's buffer, the heap, two of dynamic parallelism, and two of the L2 cache.
 _LIMITS = {0: 1024, 1: 8650752, 2: 8 << 20, 3: 0, 4: 2048, 5: 64, 6: 9830400}
 
@@ -86,6 +87,8 @@ def set_limit(rt: Runtime, limit: Int, value: int) -> None:
     if limit not in _LIMITS:
         raise Refused("UnsupportedLimit", f"there is no limit {limit}.")
     rt.limits[limit] = value
+    if limit == _HEAP_LIMIT:
+        rt.device.space.heap_bytes = value
 
 
 @answers(

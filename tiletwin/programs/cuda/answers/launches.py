@@ -180,7 +180,7 @@ def launch_in_brackets(
             rt.thread.unseen = rt.thread.unseen or Finding(
                 kind="refused",
                 severity="warning",
-                message=f"This launch of {name} does not run, and sets {refusal.name}: {refusal.reason}",
+                message=f"This launch of {name} fails with {refusal.name}: {refusal.reason}",
                 where=rt.line(),
                 fix=refusal.fix,
             )
