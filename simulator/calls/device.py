@@ -98,9 +98,8 @@ class Device:
             self.keep(self.sift(findings.sorted()), findings.waived())
 
         memory = LaunchMemory(self.space, on_end, self._last_written.get(queue, ()))
-        return launch(
-            kernel, entry, gpu=self.gpu, memory=memory, **{"waive": self._waive} | options
-        )
+        options.setdefault("waive", self._waive)
+        return launch(kernel, entry, gpu=self.gpu, memory=memory, **options)
 
     def address(self, array: Array) -> int:
         """The address at which this device's kernels find an array's first element."""
@@ -118,7 +117,8 @@ class Device:
             raise InvalidValueError(
                 f"shape is {shape}, but an allocation has 1 to {MAX_ALLOCATION_BYTES} bytes."
             )
-        where, array = self.locate(), np.empty(size, np.uint8).view(dtype).reshape(sizes)
+        where = self.locate()
+        array: Array = np.empty(size, np.uint8).view(dtype).reshape(sizes)
         block = self.space.add(f"the memory allocated at {where}", "managed", [array], where)
         block.blank(host_may_write=True)
         return array

@@ -136,7 +136,7 @@ class LaunchMemory(dict[int, Allocation]):
 
     def place(self, arrays: dict[str, Array], markers: Sequence[Uninitialized]) -> dict[str, int]:
         """Return the address of each of the launch's own arrays."""
-        blocks = {}
+        blocks: dict[str, Block] = {}
         for group in overlapping_groups(arrays):
             block = self.space.adopt(group)
             self._arguments.setdefault(block, {}).update(group)

@@ -122,7 +122,9 @@ class Turn:
                     inputs = before
                 else:
                     is_known = False
-            uses.append(_Use(block, touches, inputs, written and _Bytes.of(block, written)))
+            uses.append(
+                _Use(block, touches, inputs, _Bytes.of(block, written) if written else None)
+            )
         is_movable = not any(self._holds_pointers(use) for use in uses)
         self._repeats.add(self._key, _Entry(self._named, uses, outcome, is_known, is_movable))
 

@@ -49,7 +49,14 @@ def build(
         names = _nvidia_names(["--undefined-only", *objects], scratch)
         names -= _nvidia_names(["--defined-only", *objects], scratch)
         _place_stand_in({*answered, *names}, [], scratch)
-        command = [compiler, *objects, "-o", program, scratch / STAND_IN, *flags.linker]
+        command: list[str | Path] = [
+            compiler,
+            *objects,
+            "-o",
+            program,
+            scratch / STAND_IN,
+            *flags.linker,
+        ]
         run_tool([*command, "-pthread", "-ldl"], scratch, "the program does not link")
         return {path.name: path.read_bytes() for path in (program, scratch / STAND_IN)}
 
@@ -64,7 +71,13 @@ def build(
 
 def adopt(program: Path, gpu: Gpu, answered: Collection[str], scratch: Path) -> None:
     """Put in `scratch` the stand-in that a built program needs, under each library's name."""
-    command = [system_tool("readelf"), "--wide", "--dynamic", "--section-headers", program]
+    command: list[str | Path] = [
+        system_tool("readelf"),
+        "--wide",
+        "--dynamic",
+        "--section-headers",
+        program,
+    ]
     headers = run_tool(command, scratch, f"{program} is not a program")
     libraries = sorted({match[0] for match in _NVIDIA_FILE.finditer(headers)})
     runtime = next((name for name in libraries if "cudart" in name), None)
@@ -131,7 +144,7 @@ def _compile(source: Path, flags: Sequence[str], gpu: Gpu, scratch: Path) -> dic
     settings = {
         name: value for name, value in os.environ.items() if re.search("^NVCC_|CPATH", name)
     }
-    key = ["object", command, os.getcwd(), settings, _headers_near(source, flags)]
+    key: list[object] = ["object", command, os.getcwd(), settings, _headers_near(source, flags)]
     key += [identity(nvcc), identity(system_tool("g++"))]
 
     def make() -> dict[str, bytes]:

@@ -107,8 +107,9 @@ def _aliases(
         block = rt.device.space.find(address) if "*" in declared else None
         if block is not None and block.address == address and not block.is_freed:
             dtype = pointee_type(declared)
-            fits = dtype is not None and block.size % dtype.itemsize == 0
-            aliases.setdefault(block, (name, block.data.view(dtype if fits else RAW)))
+            if dtype is None or block.size % dtype.itemsize:
+                dtype = RAW
+            aliases.setdefault(block, (name, block.data.view(dtype)))
     return aliases
 
 
@@ -130,8 +131,8 @@ def _check(
     for error, shape in ("InvalidValue", None), ("InvalidClusterSize", cluster):
         try:
             check_geometry(rt.gpu, grid=grid, block=block, cluster=shape)
-        except InvalidValueError as reason:
-            raise Refused(error, str(reason)) from None
+        except InvalidValueError as cause:
+            raise Refused(error, str(cause)) from None
     if cluster and _own_cluster(function) not in (None, cluster):
         reason = f"the cluster is {cluster}, but the kernel needs {_own_cluster(function)}."
         raise Refused("InvalidClusterSize", reason)

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -20,7 +21,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <mutex>
+#include <initializer_list>
 
 namespace {
 
@@ -43,7 +44,7 @@ struct Order {
 
 int channel = -1, shared_file = -1;
 pid_t owner;
-std::recursive_mutex turn;  // a callback may call CUDA again
+pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;  // a callback may call CUDA again
 
 void move_bytes(void* data, size_t size, bool is_outgoing) {
   for (char* next = static_cast<char*>(data); size;) {
@@ -107,12 +108,15 @@ Word ask(const char* name, std::initializer_list<Word> words) {
   memcpy(request.words, words.begin(), words.size() * sizeof(Word));
   backtrace(request.frames, FRAMES);
 
-  std::lock_guard<std::recursive_mutex> guard(turn);
+  pthread_mutex_lock(&turn);
   move_bytes(&request, sizeof request, true);
-  for (Order order;; obey(order)) {
+  Order order;
+  do {
     move_bytes(&order, sizeof order, false);
-    if (order.verb == RETURN) return order.address;
-  }
+    obey(order);
+  } while (order.verb != RETURN);
+  pthread_mutex_unlock(&turn);
+  return order.address;
 }
 
 // tiletwin protects the managed and pinned memory that work in a stream may still be using.
