@@ -10,6 +10,7 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.layouts.narrow import pack_chunks
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES, LINE_BYTES, swizzle_period
+from tiletwin.simulator.alu import lanewise
 from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.tiles import Tile
@@ -22,6 +23,7 @@ from tiletwin.simulator.machine.regions import REGION_BITS
 from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 _MAP_ALIGNMENT = 64
+_to_tf32 = lanewise("cvt.rn.tf32.f32")
 _NAN_FILL = 0x7FF7  # repeated, it is a NaN in every float type
 
 
@@ -126,6 +128,10 @@ class Box:
     def load(self, access: WarpAccess) -> Array:
         """The pieces as they land in shared memory."""
         data = self.read(access)
+        if "tf32" in self.map.element and not access.masks_of:
+            words = data.view(np.uint32)
+            is_fill = np.arange(0, CHUNK_BYTES, 4) >= self._bytes_inside()[:, None]
+            data = np.where(is_fill, words, _to_tf32(words)).view(np.uint8)
         if self.flipped is not None:
             data = np.where(self.flipped[:, None], np.roll(data, CHUNK_BYTES // 2, axis=-1), data)
         return data

@@ -58,6 +58,13 @@ _TARGET_ADVICE = (
     "Wait with cp.async.bulk.wait_group, without .read: that form frees the source, but leaves "
     "the global write unfinished."
 )
+# With a map of any other type, an H100 stops at an illegal instruction.
+_REDUCED_TYPES = {
+    "add": ("u32", "s32", "u64", "f16", "bf16", "f32", "f64"),
+    **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64", "f16", "bf16")),
+    **dict.fromkeys(("inc", "dec"), ("u32",)),
+    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64")),
+}
 
 
 @dataclass(frozen=True)
@@ -337,8 +344,7 @@ def _store(d: Decoder) -> Action:
         def write() -> None:
             data = taken.pop(0)
             if operation:
-                type = end.map.element if isinstance(end, Box) else span_type
-                type = type.replace("tf32", "f32").removesuffix(".ftz")
+                type = _reduced_type(end, operation) if isinstance(end, Box) else span_type
                 _reduce(operation, type, end, data, writing)
             else:
                 end.write(data, writing)
@@ -356,9 +362,21 @@ def _store(d: Decoder) -> Action:
     return run
 
 
+def _reduced_type(box: Box, operation: str) -> str:
+    type = box.map.element.replace("tf32", "f32").removesuffix(".ftz")
+    if type not in _REDUCED_TYPES[operation]:
+        raise Trap(
+            "tma",
+            f"TMA cannot {operation} the elements of {box.name}, which are .{box.map.element}.",
+            f"Give the map one of the types {', '.join(_REDUCED_TYPES[operation])}.",
+        )
+    return type
+
+
 def _reduce(operation: str, type: str, end: Box | _Span, data: Array, access: WarpAccess) -> None:
+    flushes = not isinstance(end, Box) or "ftz" in end.map.element
     try:
-        update = _global_update(operation, type)
+        update = _update(operation, type, flushes)
     except KeyError:
         raise Trap("tma", f"TMA cannot {operation} values of type .{type}.") from None
     machine, own = access.warp.machine, replace(end, offsets=leading(end.offsets))
@@ -375,8 +393,8 @@ def _reduce(operation: str, type: str, end: Box | _Span, data: Array, access: Wa
 
 
 @cache
-def _global_update(operation: str, type: str) -> Update:
-    return Update(operation, type, in_global=True)
+def _update(operation: str, type: str, flushes: bool) -> Update:
+    return Update(operation, type, in_global=flushes)
 
 
 def _groups_in(warp: Warp, lanes: Lanes) -> list[tuple[Lanes, _BulkGroups]]:

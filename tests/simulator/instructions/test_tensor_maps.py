@@ -63,6 +63,30 @@ def test_a_reduction_goes_by_the_arrays_type(side, operation, dtype):
 
 
 @both_sides
+@pytest.mark.parametrize(("element", "total"), [("f32", 3), ("tf32", 3), ("f32.ftz", 0)])
+def test_only_an_ftz_map_flushes_the_subnormals_of_a_reduction(side, element, total):
+    target, tile = np.full((1, 4), 1, np.uint32), np.full(4, 2, np.uint32)
+    tensor_map = hw.TensorMap(target, (1, 4), element=element)
+    store(tensor_map, tile, "cp.reduce.async.bulk.tensor.2d.add", side=side)
+    assert (target == total).all()
+
+
+@pytest.mark.parametrize(("operation", "dtype"), [("add", "i8"), ("add", "u2"), ("min", "f4")])
+def test_a_reduction_that_a_gpu_lacks_for_the_type_is_an_error(operation, dtype):
+    args = hw.TensorMap(np.zeros((1, 8), dtype), (1, 8)), np.zeros(16, np.int32), np.int32(16)
+    (error,) = run(storing(f"cp.reduce.async.bulk.tensor.2d.{operation}"), *args, block=1).errors
+    assert f"cannot {operation}" in error.message
+
+
+@both_sides
+def test_a_tf32_map_rounds_what_it_loads_to_nearest_even(side):
+    x = np.array([[0x3F801000, 0x3F803000, 0x00001001, 0x7F7FFFFF, 0xFF800001, 0, 0, 0]], np.uint32)
+    tensor_map = hw.TensorMap(x[:, :5], (1, 8), element="tf32", nan_fill=True)
+    tile = load(tensor_map, "0, 0", 32, side=side).view(np.uint32)
+    assert tile[:6].tolist() == [0x3F800000, 0x3F804000, 0x2000, 0x7F800000, 0x7FFFE000, 0x7FF77FF7]
+
+
+@both_sides
 @pytest.mark.parametrize("dtype", ["f2", ml_dtypes.bfloat16, "f4", "f8"])
 def test_nan_fill_marks_what_is_outside_the_array(side, dtype):
     x = counting(2, 8, dtype=dtype)[:, :5]
@@ -75,7 +99,7 @@ def test_nan_fill_marks_what_is_outside_the_array(side, dtype):
 @both_sides
 def test_an_element_stride_takes_every_nth_row_and_packs_them(side):
     x = counting(9, 4)
-    tile = load(hw.TensorMap(x, (11, 4), element_strides=(3, 1)), "0, -1", 64, side=side)
+    tile = load(hw.TensorMap(x, (11, 4), element_strides=(3, 2)), "0, -1", 64, side=side)
     assert np.array_equal(tile.view(np.int32)[:20].reshape(5, 4), [[0] * 4, *x[2::3], [0] * 4])
 
 
