@@ -4,19 +4,14 @@ One of them is too little work for numpy, so a warp collects them, and works the
 any other instruction touches a register that one of them will write.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
 
 from tiletwin.reference.arithmetic.definition import Factors
-from tiletwin.reference.base.element_types import Array, DType
-from tiletwin.reference.layouts.fragments import (
-    Fragment,
-    mma_a_fragment,
-    mma_accumulator_fragment,
-    mma_b_fragment,
-)
+from tiletwin.reference.arithmetic.table import SCALED_KINDS
+from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.instructions.chains import (
     LARGEST_CHAIN_BYTES,
@@ -25,13 +20,19 @@ from tiletwin.simulator.instructions.chains import (
 )
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import require_whole_warp
-from tiletwin.simulator.instructions.mma_forms import any_mma, is_plain
+from tiletwin.simulator.instructions.mma_forms import any_mma, is_rare, tensor_product
+from tiletwin.simulator.instructions.mma_operands import (
+    Matrix,
+    ScaleFormat,
+    ScaleSource,
+    scale_sources,
+    selected_words,
+    take_kind_and_types,
+    take_matrices,
+)
 from tiletwin.simulator.instructions.tensor_core import (
-    ACCUMULATORS,
     as_registers,
-    side_by_side,
     take_shape,
-    take_types,
 )
 from tiletwin.simulator.machine.batch import stacked
 from tiletwin.simulator.machine.warp import Action, Warp
@@ -41,7 +42,11 @@ from tiletwin.simulator.machine.warp import Action, Warp
 class _Fragments:
     """What the instructions that are worked out together have in common."""
 
-    inputs: tuple[tuple[int, DType, Fragment], ...]  # of A, B and C: registers, type and layout
+    a: Matrix
+    b: Matrix
+    c: Matrix
+    kind: str | None
+    scales: ScaleFormat | None
     saturate: bool
 
 
@@ -52,6 +57,8 @@ class _Chain:
     a: list[Array]
     b: list[Array]
     c: list[Array]
+    a_scales: list[Array] = field(default_factory=list)  # a word for each row
+    b_scales: list[Array] = field(default_factory=list)
 
 
 class _Pending:
@@ -61,8 +68,16 @@ class _Pending:
         self._warp = warp
         self._form: _Fragments | None = None
         self._chains: dict[tuple[int, ...], _Chain] = {}  # by the slots of the result
+        # Each scale register with the words of each selection, so that equal ones are one array.
+        self._words: dict[tuple[int, ...], tuple[Array, Array]] = {}
 
-    def add(self, form: _Fragments, operands: list[tuple[int, ...]], d: tuple[int, ...]) -> None:
+    def add(
+        self,
+        form: _Fragments,
+        operands: list[tuple[int, ...]],
+        scales: list[ScaleSource],
+        d: tuple[int, ...],
+    ) -> None:
         warp, (a, b, c) = self._warp, operands
         chain = self._chains.get(d) if c == d and self._form is form else None
         if chain is not None and self._is_full(chain, len(a)):
@@ -79,6 +94,16 @@ class _Pending:
             warp.catch_up = self.work_out
         chain.a += [registers[slot] for slot in a]
         chain.b += [registers[slot] for slot in b]
+        if scales:
+            chain.a_scales.append(self._selected(scales[0]))
+            chain.b_scales.append(self._selected(scales[1]))
+
+    def _selected(self, source: ScaleSource) -> Array:
+        register, selection = self._warp.registers[source.slot], source.selection(self._warp)
+        key = id(register), *selection
+        if key not in self._words:
+            self._words[key] = register, selected_words(register, *selection)
+        return self._words[key][1]
 
     def _is_full(self, chain: _Chain, registers_per_link: int) -> bool:
         held = len(chain.a) * chain.a[0].nbytes * len(self._chains) * len(self._warp.cta.warps)
@@ -88,29 +113,31 @@ class _Pending:
         """Chains with the same B are stacked, and stacks with the same As put side by side."""
         stacks: dict[tuple[int, ...], list[tuple[int, ...]]] = {}
         for slots, chain in self._chains.items():
-            stacks.setdefault(tuple(map(id, chain.b)), []).append(slots)
+            stacks.setdefault(tuple(map(id, chain.b + chain.b_scales)), []).append(slots)
         blocks: dict[tuple[int, ...], list[list[tuple[int, ...]]]] = {}
         for stack in stacks.values():
-            key = (len(stack), *(id(x) for slots in stack for x in self._chains[slots].a))
+            chains = [self._chains[slots] for slots in stack]
+            key = (len(stack), *(id(x) for chain in chains for x in chain.a + chain.a_scales))
             blocks.setdefault(key, []).append(stack)
         for block in blocks.values():
             self._multiply(block)
         self._chains.clear()
+        self._words.clear()
         self._warp.deferred.clear()
 
     def _multiply(self, block: list[list[tuple[int, ...]]]) -> None:
         form, chains, warp = self._form, self._chains, self._warp
         assert form is not None
         grid = [slots for row in zip(*block, strict=True) for slots in row]
-        a = _matrix([chains[slots].a for slots in block[0]], *form.inputs[0])
-        b = _matrix([chains[stack[0]].b for stack in block], *form.inputs[1])
+        left, right = [chains[x] for x in block[0]], [chains[stack[0]] for stack in block]
+        a = _factors([x.a for x in left], [x.a_scales for x in left], form.a, form.scales)
+        b = _factors([x.b for x in right], [x.b_scales for x in right], form.b, form.scales)
         rows = [[x for slots in row for x in chains[slots].c] for row in zip(*block, strict=True)]
-        c = _matrix(rows, *form.inputs[2])
-        links = len(chains[grid[0]].a) // form.inputs[0][0]
+        c, links = _matrix(rows, form.c), len(left[0].a) // form.a.count
         total = multiply_chain(
-            warp.machine, Factors(a), Factors(b), c, links, "mma", saturate=form.saturate
+            warp.machine, a, b, c, links, "mma", kind=form.kind, saturate=form.saturate
         )
-        fragment = form.inputs[2][2]
+        fragment = form.c.fragment
         height, width = fragment.shape
         tiles = total.reshape(*total.shape[:-2], len(rows), height, -1, width).swapaxes(-3, -2)
         values = as_registers(
@@ -121,14 +148,29 @@ class _Pending:
                 warp.registers[slot] = np.ascontiguousarray(value[..., tile, :])
 
 
-def _matrix(rows: list[list[Array]], count: int, dtype: DType, fragment: Fragment) -> Array:
-    """Put together the matrix that has these rows of fragments, of `count` registers each."""
+def _factors(
+    rows: list[list[Array]], words: list[list[Array]], matrix: Matrix, format: ScaleFormat | None
+) -> Factors:
+    if format is None:
+        return Factors(_matrix(rows, matrix))
+    scales = format.of(stacked([word for row in words for word in row]))
+    return Factors(
+        _matrix(rows, matrix), _abreast(scales, len(rows)), matrix.fragment.shape[1] // format.count
+    )
+
+
+def _matrix(rows: list[list[Array]], matrix: Matrix) -> Array:
+    """Put together the matrix that has these rows of fragments."""
     registers = stacked([register for row in rows for register in row])
     *clusters, _, lanes = registers.shape
-    tiles = fragment.to_matrix(
-        side_by_side(registers.reshape(*clusters, len(rows), -1, count, lanes), dtype)
-    )
-    return tiles.swapaxes(-3, -2).reshape(*clusters, len(rows) * fragment.shape[0], -1)
+    return _abreast(matrix.of(registers.reshape(*clusters, -1, matrix.count, lanes)), len(rows))
+
+
+def _abreast(tiles: Array, rows: int) -> Array:
+    """Join `tiles[..., tile, height, width]`, which are given row by row."""
+    *clusters, _, height, width = tiles.shape
+    grid = tiles.reshape(*clusters, rows, -1, height, width)
+    return grid.swapaxes(-3, -2).reshape(*clusters, rows * height, -1)
 
 
 _one_form = cache(_Fragments)  # so that equal forms are the same object
@@ -136,38 +178,26 @@ _one_form = cache(_Fragments)  # so that equal forms are the same object
 
 @instruction("mma.sync.aligned", batched=True)
 def mma_sync(d: Decoder) -> Action:
-    if not is_plain(d):
+    if is_rare(d):
         return any_mma(d)
-    if d.take("kind::f8f6f4"):  # FP8 under this name is the same instruction
-        d.needs_capability(120, 121)
-    m, n, k = take_shape(d)
-    d.require("row")
-    d.require("col")
-    saturate = d.take("satfinite") is not None
-    d_type, a_type, b_type = take_types(d, "mma")
-    depth_bytes = k * a_type.itemsize
-    if (m, n) != (16, 8) or depth_bytes not in (16, 32):
-        raise d.error("has a shape that no GPU has. Use m16n8, 16 or 32 bytes deep.")
-    if ACCUMULATORS[d.require(*ACCUMULATORS)] != d_type:
-        raise d.error("has different types for C and D, which only m8n8k4 allows.")
-    bits = 8 * a_type.itemsize
-    inputs = (
-        (depth_bytes // 8, a_type, mma_a_fragment(k, bits)),
-        (depth_bytes // 16, b_type, mma_b_fragment(k, bits)),
-        (d_type.itemsize, d_type, mma_accumulator_fragment()),
-    )
-    destination, *operands = d.operands(4)
-    results = tuple(d.result(item, "b32") for item in d.items(destination, d_type.itemsize))
+    shape, saturate = take_shape(d), "satfinite" in d.modifiers
+    kind, types = take_kind_and_types(d)
+    a, b, c = take_matrices(d, shape, types, kind, is_sparse=False)
+    tensor_product(d, types, kind)  # for its refusals: chains are worked out in bulk
+    format = ScaleFormat.take(d, kind) if kind in SCALED_KINDS else None
+    destination, *operands = d.operands(4 if format is None else 8)
+    results = tuple(d.result(item, "b32") for item in d.items(destination, c.count))
     sources = [
-        tuple(d.source_list(d.items(operand, count), "b32"))
-        for operand, (count, _, _) in zip(operands, inputs, strict=True)
+        tuple(d.source_list(d.items(operand, matrix.count), "b32"))
+        for operand, matrix in zip(operands[:3], (a, b, c), strict=True)
     ]
+    scales = scale_sources(d, format, operands[3:]) if format else []
     d.defers = True
-    form = _one_form(inputs, saturate)
+    form = _one_form(a, b, c, kind, format, saturate)
     d.whole_warp()
 
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, "mma.sync")
-        warp.state(_Pending).add(form, sources, results)
+        warp.state(_Pending).add(form, sources, scales, results)
 
     return run

@@ -8,7 +8,9 @@ import pytest
 
 from tests.simulator.kernels import clean, run, verdicts
 from tiletwin import reference
+from tiletwin.reference import layouts
 from tiletwin.reference.base.element_types import E2M1, E4M3, E8M0, as_dtype, bits
+from tiletwin.reference.scaling.quantized import pack_nibbles
 from tiletwin.testing import assert_same_bits
 
 # A row of A or B is 32 bytes, or 64 for B under a sparse A. `scales` has a word for each lane.
@@ -90,6 +92,46 @@ def test_block_scales_come_from_the_selected_lanes_and_bytes(
     clean(MMA, *args, before=defines(form, tail, is_sparse), gpu="rtx5090")
 
     assert_same_bits(c, expected)
+
+
+def test_a_tile_of_scaled_instructions_keeps_each_ones_own_scales():
+    """Two CTAs each chain three steps into 2 × 2 accumulators, which share A, B and registers."""
+    kernel = """k(const int (*a)[3][2][4][32], const int (*b)[2][2][32], const int* scales,
+                  float (*d)[2][2][4][32]) {
+      float s[2][2][4] = {};
+      for (int k = 0; k < 3; ++k) {
+        int x[2][4], y[2][2], word = scales[32 * k + tid];
+        for (int i = 0; i < 8; ++i) x[i / 4][i % 4] = a[blockIdx.x][k][i / 4][i % 4][tid];
+        for (int i = 0; i < 4; ++i) y[i / 2][i % 2] = b[k][i / 2][i % 2][tid];
+        for (short m = 0; m < 2; ++m) for (short n = 0; n < 2; ++n)
+          PTX("mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale.f32.e2m1.e2m1.f32.ue8m0"
+              " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3}, %10, {0, %11}, %10, {2, %12};"
+              : "+f"(s[m][n][0]), "+f"(s[m][n][1]), "+f"(s[m][n][2]), "+f"(s[m][n][3])
+              : "r"(x[m][0]), "r"(x[m][1]), "r"(x[m][2]), "r"(x[m][3]), "r"(y[n][0]), "r"(y[n][1]),
+                "r"(word), "h"(m), "h"(n));
+      }
+      for (int i = 0; i < 16; ++i) d[blockIdx.x][i / 8][i / 4 % 2][i % 4][tid] = s[i / 8][i / 4 % 2][i % 4];
+    }"""  # noqa: E501
+    rng = np.random.default_rng(4)
+    a, b = elements(rng, (2, 3, 2, 16, 64), "e2m1"), elements(rng, (3, 2, 8, 64), "e2m1")
+    words = rng.uniform(0.1, 9, (3, 8, 4, 4)).astype(E8M0)  # [step, group, member, byte]
+    expected = np.zeros((2, 2, 2, 16, 8), np.float32)
+    for cta, k, m, n in np.ndindex(2, 3, 2, 2):
+        expected[cta, m, n] = reference.mma(
+            *(a[cta, k, m], b[k, n], expected[cta, m, n]),
+            **{"gpu": "rtx5090", "instruction": "mma", "kind": "mxf4"},
+            scale_a=np.vstack([words[k, :, 2 * m, :2], words[k, :, 2 * m + 1, :2]]),
+            scale_b=words[k, :, n, 2:],
+        )
+
+    def by_register(values):
+        return np.ascontiguousarray(values.view(np.int32).swapaxes(-1, -2))
+
+    x = by_register(pack_nibbles(bits(layouts.mma_a_fragment(64, 4).to_registers(a))))
+    y = by_register(pack_nibbles(bits(layouts.mma_b_fragment(64, 4).to_registers(b))))
+    d = np.zeros((2, 2, 2, 4, 32), np.float32)
+    clean(kernel, x, y, bits(words).view(np.int32), d, grid=2, gpu="rtx5090")
+    assert_same_bits(layouts.mma_accumulator_fragment().to_matrix(d.swapaxes(-1, -2)), expected)
 
 
 def test_a_selector_that_the_manual_leaves_undefined_is_an_error():
