@@ -18,13 +18,33 @@ from tiletwin.simulator.instructions.box_pieces import Pieces, pieces_of, shared
 from tiletwin.simulator.machine.addressing import find_allocation
 from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.global_memory import Allocation
-from tiletwin.simulator.machine.memory import GARBAGE
+from tiletwin.simulator.machine.memory import GARBAGE, Memory
 from tiletwin.simulator.machine.regions import REGION_BITS
 from tiletwin.simulator.machine.warp import Warp, WarpAccess
 
 _MAP_ALIGNMENT = 64
 _to_tf32 = lanewise("cvt.rn.tf32.f32")
 _NAN_FILL = 0x7FF7  # repeated, it is a NaN in every float type
+
+
+@dataclass(frozen=True)
+class Span:
+    """The far end of a copy that has no tensor map. It reads and writes as a `Box` does."""
+
+    memory: Memory
+    offsets: Array
+
+    @property
+    def size(self) -> int:
+        return len(leading(self.offsets)) * CHUNK_BYTES
+
+    def read(self, access: WarpAccess) -> Array:
+        return self.memory.read(self.offsets, CHUNK_BYTES, access)
+
+    load = read
+
+    def write(self, data: Array, access: WarpAccess) -> None:
+        self.memory.write(self.offsets, data, access)
 
 
 @dataclass(slots=True)

@@ -6,8 +6,8 @@ and completes in two steps: first its source is free, and later its destination 
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -20,25 +20,24 @@ from tiletwin.simulator.core.accesses import Site
 from tiletwin.simulator.core.clocks import GPU, NOTHING, Clock
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
-from tiletwin.simulator.instructions.atomics import FLOAT_ORDER, OPERATIONS
+from tiletwin.simulator.instructions.atomics import OPERATIONS
 from tiletwin.simulator.instructions.boxes import (
     Box,
+    Span,
     agreed_map_address,
     span_offsets,
 )
+from tiletwin.simulator.instructions.bulk_reductions import reduce_into, reduced_type
 from tiletwin.simulator.instructions.cp_async import pending_limit
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.mbarriers import barrier_place
-from tiletwin.simulator.instructions.updates import Update
 from tiletwin.simulator.machine.addressing import (
     announce_array,
     find_allocation,
     find_memory,
     find_shared,
 )
-from tiletwin.simulator.machine.batch import leading
 from tiletwin.simulator.machine.cta import Cta
-from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.mbarrier import find_barrier
 from tiletwin.simulator.machine.memory import Memory, copy_bytes
 from tiletwin.simulator.machine.scheduler import AsyncOperation
@@ -58,36 +57,7 @@ _TARGET_ADVICE = (
     "Wait with cp.async.bulk.wait_group, without .read: that form frees the source, but leaves "
     "the global write unfinished."
 )
-# With a map of any other type, an H100 stops at an illegal instruction.
-_REDUCED_TYPES = {
-    "add": ("u32", "s32", "u64", "f16", "bf16", "f32", "f64"),
-    **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64", "f16", "bf16")),
-    **dict.fromkeys(("inc", "dec"), ("u32",)),
-    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64")),
-}
-
-
-@dataclass(frozen=True)
-class _Span:
-    """The far end of a copy that has no tensor map. It reads and writes as a `Box` does."""
-
-    memory: Memory
-    offsets: Array
-
-    @property
-    def size(self) -> int:
-        return len(leading(self.offsets)) * CHUNK_BYTES
-
-    def read(self, access: WarpAccess) -> Array:
-        return self.memory.read(self.offsets, CHUNK_BYTES, access)
-
-    load = read
-
-    def write(self, data: Array, access: WarpAccess) -> None:
-        self.memory.write(self.offsets, data, access)
-
-
-_FarEnd: TypeAlias = Callable[[Warp, Lanes], Box | _Span]
+_FarEnd: TypeAlias = Callable[[Warp, Lanes], Box | Span]
 
 
 def _tensor_end(d: Decoder, operand: Operand, site: Site, *, stores: bool) -> _FarEnd:
@@ -125,13 +95,13 @@ def _span_end(
 ) -> _FarEnd:
     pointer, size = d.pointer(operand, space), d.source(size_operand, "u32")
 
-    def locate(warp: Warp, lane: Lanes) -> _Span:
+    def locate(warp: Warp, lane: Lanes) -> Span:
         addresses = pointer.of_lane(warp, lane)
         address = addresses.item(0)
         memory, start = find_memory(warp, space, address)
         assert isinstance(memory, Memory)
         offsets = span_offsets(address - start, warp.scalar(size, lane), site)
-        return _Span(memory, offsets + (addresses - address))
+        return Span(memory, offsets + (addresses - address))
 
     return locate
 
@@ -145,11 +115,11 @@ def _map_site(d: Decoder) -> Site:
 
 
 def _read_map(
-    warp: Warp, lane: Lanes, end: Box | _Span, site: Site, issued: Clock
+    warp: Warp, lane: Lanes, end: Box | Span, site: Site, issued: Clock
 ) -> WarpAccess | None:
     """Tell the checks that a copy reads a map that the kernel could rewrite, until it completes."""
     memory = find_allocation(warp, end.map_address) if isinstance(end, Box) else None
-    if memory is None or isinstance(end, _Span) or not memory.is_writeable:
+    if memory is None or isinstance(end, Span) or not memory.is_writeable:
         return None
     access = warp.async_access(site, _groups_of(warp, lane).map_reader, issued)
     offsets = end.map_address - memory.address + np.arange(0, TENSOR_MAP_BYTES, CHUNK_BYTES)
@@ -157,9 +127,9 @@ def _read_map(
     return access
 
 
-def _near_offsets(warp: Warp, end: Box | _Span, start: int, ctas: list[Cta], site: Site) -> Array:
+def _near_offsets(warp: Warp, end: Box | Span, start: int, ctas: list[Cta], site: Site) -> Array:
     """Where the pieces of a copy lie in shared memory."""
-    if isinstance(end, _Span):
+    if isinstance(end, Span):
         return span_offsets(start, end.size, site)
     tile, offsets = end.place(warp, start, site)
     for cta in ctas:
@@ -251,7 +221,7 @@ class _Landing:
     warp: Warp
     site: Site
     issued: Clock
-    source: Box | _Span
+    source: Box | Span
     cta: Cta
     offsets: Array
     barrier_cta: Cta
@@ -344,8 +314,8 @@ def _store(d: Decoder) -> Action:
         def write() -> None:
             data = taken.pop(0)
             if operation:
-                type = _reduced_type(end, operation) if isinstance(end, Box) else span_type
-                _reduce(operation, type, end, data, writing)
+                type = reduced_type(end, operation) if isinstance(end, Box) else span_type
+                reduce_into(operation, type, end, data, writing)
             else:
                 end.write(data, writing)
             if origin := reading.undefined:
@@ -360,41 +330,6 @@ def _store(d: Decoder) -> Action:
             issue(warp, lane)
 
     return run
-
-
-def _reduced_type(box: Box, operation: str) -> str:
-    type = box.map.element.replace("tf32", "f32").removesuffix(".ftz")
-    if type not in _REDUCED_TYPES[operation]:
-        raise Trap(
-            "tma",
-            f"TMA cannot {operation} the elements of {box.name}, which are .{box.map.element}.",
-            f"Give the map one of the types {', '.join(_REDUCED_TYPES[operation])}.",
-        )
-    return type
-
-
-def _reduce(operation: str, type: str, end: Box | _Span, data: Array, access: WarpAccess) -> None:
-    flushes = not isinstance(end, Box) or "ftz" in end.map.element
-    try:
-        update = _update(operation, type, flushes)
-    except KeyError:
-        raise Trap("tma", f"TMA cannot {operation} values of type .{type}.") from None
-    machine, own = access.warp.machine, replace(end, offsets=leading(end.offsets))
-    if operation == "add" and "f" in type:
-        message = f"PTX does not fix the bits of this reduction: {FLOAT_ORDER}."
-        machine.findings.add("unspecified", "note", access.site.where, message)
-    old = own.read(access)
-    if machine.batch is not None:
-        memory = end.allocation if isinstance(end, Box) else end.memory
-        assert isinstance(memory, Allocation)
-        for offsets, part in end.parts(data) if isinstance(end, Box) else [(end.offsets, data)]:
-            update.defer(memory, offsets, part, access)
-    own.write(update.applied(old, leading(data, 2)), access)
-
-
-@cache
-def _update(operation: str, type: str, flushes: bool) -> Update:
-    return Update(operation, type, in_global=flushes)
 
 
 def _groups_in(warp: Warp, lanes: Lanes) -> list[tuple[Lanes, _BulkGroups]]:
