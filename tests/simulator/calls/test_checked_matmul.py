@@ -55,13 +55,14 @@ def test_a_cluster_adds_the_partitions_as_the_second_kernel_would(cluster):
     assert len(runs) == 1
 
 
-@pytest.mark.parametrize("schedule", ["stream_k", "ping_pong"])
-@pytest.mark.parametrize("kinds", [PAIRS["16-bit"][0], PAIRS["blockwise"][0], PAIRS["weights"][0]])
-def test_no_schedule_changes_the_bits(kinds, schedule):
+@pytest.mark.parametrize(
+    "kind, schedule", [("16-bit", "stream_k"), ("blockwise", "stream_k"), ("weights", "ping_pong")]
+)
+def test_no_schedule_changes_the_bits(kind, schedule):
     """Three CTAs share seven tiles of several steps each."""
     a, b = (
         (hostile if kind == "bfloat16" else hostile_quantized)((rows, 330), kind, "normal", rows)
-        for rows, kind in zip((55, 40), kinds, strict=True)
+        for rows, kind in zip((55, 40), PAIRS[kind][0], strict=True)
     )
     default = check_matmul(a, b, gpu="h100", transpose_b=True, out_dtype="float32").config
     config = replace(

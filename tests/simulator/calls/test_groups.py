@@ -16,15 +16,32 @@ from tiletwin.testing import assert_same_bits, hostile, hostile_quantized
 GPUS = ["h100", "a100", "b200"]
 
 
-@pytest.mark.parametrize("ragged", [False, True], ids=["batched", "grouped"])
 @pytest.mark.parametrize("gpu", GPUS)
-@examples(3)
-@given(data=st.data(), seed=st.integers(0, 2**32), sm_count=st.sampled_from([2, 132]))
+@examples(4)
+@given(
+    data=st.data(),
+    ragged=st.booleans(),
+    seed=st.integers(0, 2**32),
+    sm_count=st.sampled_from([2, 132]),
+)
 def test_no_config_or_interleaving_changes_the_bits(gpu, ragged, data, seed, sm_count):
     kinds = list(PAIRS)
     call = data.draw(group_calls(data.draw(st.sampled_from(kinds)), ragged=ragged, gpu=gpu))
     result = call.on(simulator, gpu=gpu, seed=seed, sm_count=sm_count)
     assert_same_bits(result, call.on(reference, gpu=gpu))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("kind", ["blockwise", "4-bit weights", "microscaled"])
+def test_each_expert_has_its_own_scales_and_bias(kind, gpu):
+    x, w = (
+        (hostile if name == "bfloat16" else hostile_quantized)(shape, name, "normal")
+        for name, shape in zip(PAIRS[kind][0], [(150, 256), (3, 48, 256)], strict=True)
+    )
+    args = (x, w, [5, 5, 147], hostile((3, 48), "float32", "normal"))
+    result = simulator.grouped_swiglu(*args, order="gate_up", gpu=gpu, sm_count=2)
+    assert_same_bits(result, reference.grouped_swiglu(*args, order="gate_up", gpu=gpu))
 
 
 @pytest.mark.parametrize("gpu", GPUS)
