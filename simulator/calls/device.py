@@ -213,6 +213,7 @@ class Device:
                 if is_write and block.written is not None:
                     block.flags_of(array)[...] = True
         self.repeat(name, touched, stream)
+        self._last_written.pop(self._stream(stream))  # a launch overlaps only another launch
 
     def check_written(self, name: str, arrays: Sequence[Array]) -> None:
         """Report it if the result of some work depends on bytes that nothing has written."""
@@ -248,6 +249,8 @@ class Device:
         moment = self.record(what) if isinstance(what, Stream) else what or self.streams.everything
         self.streams.host = self.streams.host.join(moment)
         self.races.forget_before(self.streams.host)
+        for stream in [x for x in self._last_written if moment.is_after(x, x.end.follows[x])]:
+            del self._last_written[stream]
 
     def spend(self, seconds: float, stream: Stream | None = None) -> None:
         """Move a stream's clock on. All simulated time passes here."""

@@ -199,6 +199,7 @@ class Session:
                 max_steps=self.max_steps or "auto",
                 progress=self._forecaster(launch.name),
                 checks=is_checked,
+                assemble=False,  # each kind of program has asked the assembler by now
             )
         finally:
             for block in launch.aliases:

@@ -199,6 +199,16 @@ def test_a_program_built_elsewhere_needs_a_shared_runtime_and_ptx(tmp_path, capf
 
 
 @pytest.mark.slow
+def test_an_instruction_that_the_gpu_lacks_is_refused_at_its_line(tmp_path):
+    source = tmp_path / "fence.cu"
+    source.write_text(
+        '__global__ void k() { asm("fence.proxy.async;"); }\nint main() { k<<<1, 1>>>(); }'
+    )
+    with pytest.raises(TiletwinError, match=r"fence.cu:1"):
+        run(files=[source], gpu="a100")
+
+
+@pytest.mark.slow
 def test_the_quick_start_of_curand_gives_nvidias_numbers(capfd):
     session, _ = run(files=[CALLS.with_name("curand.cu")])
     assert capfd.readouterr().out == "2048\n" and not session.errors

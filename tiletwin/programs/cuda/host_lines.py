@@ -9,8 +9,9 @@ from typing import NamedTuple
 from tiletwin.hw.program.symbols import plain_name
 from tiletwin.programs.cuda.build import STAND_IN
 from tiletwin.programs.cuda.tools import system_tool
-from tiletwin.programs.sources import is_users, shown_path
+from tiletwin.programs.sources import is_users
 from tiletwin.simulator import SourceLine
+from tiletwin.simulator.loader.user_files import shown_path
 
 _LINE = re.compile(r"(.+):([1-9]\d*)( \(discriminator \d+\))?")
 _SYSTEM_LIBRARY = re.compile(r"/(libc|libstdc\+\+|libgcc_s|ld-linux[\w-]*)\.so")

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tiletwin.hw.compiler.cache import cached
+from tiletwin.hw.errors import CompileError
 from tiletwin.hw.program.source import Source
 from tiletwin.programs.cuda.build import advice_for
 from tiletwin.programs.cuda.fat_binary import Entry, best_ptx
@@ -13,6 +14,7 @@ from tiletwin.programs.cuda.tools import cuda_tool, identity, run_tool
 from tiletwin.programs.sources import ptx_source
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
+from tiletwin.simulator.checks.compiler import refuse_illegal
 from tiletwin.simulator.core.kernel import Kernel
 from tiletwin.simulator.loader.linker import load_kernel
 from tiletwin.simulator.ptx.parser import parse
@@ -75,7 +77,11 @@ class Function:
             return {"log": run_tool(command, module.scratch, "ptxas refuses the kernel").encode()}
 
         key = ["resources", identity(ptxas), arch, self.name, module.source.text]
-        log = cached(key, assemble)["log"].decode()
+        try:
+            log = cached(key, assemble)["log"].decode()
+        except CompileError:  # nvcc does not ask the assembler when it only makes PTX
+            refuse_illegal(module.source, self.kernel, module.gpu)  # this names the user's line
+            raise
         return {
             what: int(found[1]) if (found := re.search(rf"(\d+) {what}", log)) else 0
             for what in ("registers", "bytes smem", "bytes stack frame")
@@ -87,5 +93,5 @@ class Function:
 
     @property
     def dynamic_shared_limit(self) -> int:
-        chosen = self.attributes.get("MaxDynamicSharedMemorySize")
-        return DEFAULT_SHARED_LIMIT - self.static_shared_bytes if chosen is None else chosen
+        default = DEFAULT_SHARED_LIMIT - self.static_shared_bytes
+        return self.attributes.get("MaxDynamicSharedMemorySize", default)

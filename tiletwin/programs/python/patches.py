@@ -8,10 +8,10 @@ from functools import partial
 
 from tiletwin.hw.errors import UnavailableError
 from tiletwin.programs.session import Session
-from tiletwin.programs.sources import shown_path
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.simulator import SourceLine
 from tiletwin.simulator.calls.device import calling_line
+from tiletwin.simulator.loader.user_files import shown_path
 
 _active: list[Session] = []
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiletwin.programs.clock import copy_seconds
+from tiletwin.programs.cuda.answers.devices import check_device
 from tiletwin.programs.cuda.answers.memory import variable_at
 from tiletwin.programs.cuda.runtime import Int, Refused, Runtime, answers
 from tiletwin.reference.base.element_types import Array
@@ -94,6 +95,14 @@ def memcpy(rt: Runtime, target: int, source: int, size: int, kind: Int, stream: 
 @answers("cuMemcpy", "cuMemcpyHtoD", "cuMemcpyDtoH", "cuMemcpyDtoD")
 def driver_memcpy(rt: Runtime, target: int, source: int, size: int) -> None:
     copy(rt, Place(target, size), Place(source, size), INFERRED, None)
+
+
+@answers("cudaMemcpyPeer", "cudaMemcpyPeerAsync")
+def memcpy_peer(
+    rt: Runtime, target: int, to_device: Int, source: int, from_device: Int, size: int, stream: int
+) -> None:
+    check_device(to_device or from_device)
+    memcpy(rt, target, source, size, ON_DEVICE, stream)
 
 
 @answers("cudaMemcpy2D", "cudaMemcpy2DAsync")

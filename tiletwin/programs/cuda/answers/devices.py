@@ -30,7 +30,13 @@ def get_device_count(rt: Runtime, result: int) -> None:
     rt.put(result, "i", 1)
 
 
-@answers("cudaGetDevice", "cuCtxGetDevice", "cudaGetDeviceFlags", needs_device=False)
+@answers(
+    "cudaGetDevice",
+    "cuCtxGetDevice",
+    "cudaGetDeviceFlags",
+    "cudaDeviceGetCacheConfig",
+    needs_device=False,
+)
 def get_zero(rt: Runtime, result: int) -> None:
     rt.put(result, "i", 0)
 
@@ -95,7 +101,12 @@ def set_limit(rt: Runtime, limit: Int, value: int) -> None:
     *("cudaSetDeviceFlags", "cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig"),
     *("cudaFuncSetCacheConfig", "cudaFuncSetSharedMemConfig", "cudaCtxResetPersistingL2Cache"),
     *("cudaMemPrefetchAsync", "cudaMemAdvise", "cudaStreamAttachMemAsync", "cudaGraphUpload"),
-    *("cudaStreamSetAttribute", "cudaMemPoolSetAttribute", "cudaMemPoolTrimTo"),
+    *(
+        "cudaStreamSetAttribute",
+        "cudaMemPoolSetAttribute",
+        "cudaMemPoolTrimTo",
+        "cudaMemPoolDestroy",
+    ),
     *("cudaProfilerStart", "cudaProfilerStop", "cuProfilerStart", "cuProfilerStop"),
 )
 def take_hint(rt: Runtime) -> None:

@@ -7,7 +7,7 @@ from tiletwin.programs.cuda.answers.copies import Place, copy_work, fill_work, r
 from tiletwin.programs.cuda.answers.launches import launch_work
 from tiletwin.programs.cuda.answers.streams import host_work
 from tiletwin.programs.cuda.graphs import Capture, Executable, Graph, Node
-from tiletwin.programs.cuda.runtime import Int, Refused, Runtime, answers
+from tiletwin.programs.cuda.runtime import Int, Refused, Runtime, UnansweredError, answers
 from tiletwin.simulator import Stream
 
 _RELAXED = 2  # a cudaStreamCaptureMode
@@ -45,6 +45,20 @@ def end_capture(rt: Runtime, stream: Stream, result: int) -> None:
 def is_capturing(rt: Runtime, stream: Stream, result: int) -> None:
     capture = rt.captures.get(stream)
     rt.put(result, "i", 0 if capture is None else 1 + capture.is_spoiled)
+
+
+@answers("cudaStreamGetCaptureInfo")
+def get_capture(
+    rt: Runtime, stream: Stream, status: int, number: int, graph: int, ends: int
+) -> None:
+    is_capturing(rt, stream, status)
+    if capture := rt.captures.get(stream):
+        if ends:
+            raise UnansweredError(f"{rt.line()}: tiletwin does not list a capture's last nodes.")
+        if number:
+            rt.put(number, "Q", id(capture))
+        if graph:
+            rt.hand_out(graph, capture.graph)
 
 
 @answers("cudaGraphCreate")

@@ -15,7 +15,7 @@ from tiletwin.programs.cuda.answers.kernels import (
     max_threads,
     resident_ctas,
 )
-from tiletwin.programs.cuda.modules import DEFAULT_SHARED_LIMIT, Function
+from tiletwin.programs.cuda.modules import Function
 from tiletwin.programs.cuda.runtime import Dim3, Refused, Runtime, UnansweredError, answers
 from tiletwin.programs.launches import Launch
 from tiletwin.reference.base.element_types import Array
@@ -29,7 +29,6 @@ from tiletwin.simulator.machine.global_memory import RAW
 _COOPERATIVE, _CLUSTER, _DEPENDENT, _PROGRAMMATIC_EVENT, _COMPLETION_EVENT = 2, 4, 6, 7, 12
 _ATTRIBUTE = struct.Struct("I4x3I52x")
 _CLUSTERED_CTAS_PER_SM = 8
-_ALWAYS_FITS = 256  # threads, at the most registers that each can have
 
 # The sticky error after a kernel has ended with each kind of finding.
 _FAULTS = {
@@ -140,10 +139,8 @@ def _check(
         fix = "Set cudaFuncAttributeNonPortableClusterSizeAllowed first."
         raise Refused("InvalidClusterSize", f"the cluster {cluster} has over 8 CTAs.", fix)
 
-    threads, static = math.prod(block), sum(x.size for x in function.kernel.shared_variables)
-    # Asking the assembler takes a while, so it is left for launches that are near a limit.
-    is_near = function.attributes or static + shared_bytes > DEFAULT_SHARED_LIMIT // 2
-    if is_near and shared_bytes > function.dynamic_shared_limit:
+    threads = math.prod(block)
+    if shared_bytes > function.dynamic_shared_limit:
         raise Refused(
             "InvalidValue",
             f"it asks for {shared_bytes} bytes of dynamic shared memory, and the kernel is allowed "
@@ -155,7 +152,7 @@ def _check(
             f"the block has {threads} threads, and the kernel's __launch_bounds__ allow {bound}."
         )
         raise Refused("InvalidValue", reason)
-    if threads > _ALWAYS_FITS and threads > max_threads(rt, function):
+    if threads > max_threads(rt, function):
         raise Refused(
             "LaunchOutOfResources",
             f"{threads} threads of {function.resources['registers']} registers do not fit an SM.",

@@ -87,6 +87,12 @@ def get_pool(rt: Runtime, result: int, device: Int) -> None:
     rt.put(result, "Q", 1)
 
 
+@answers("cudaMemPoolCreate")
+def create_pool(rt: Runtime, result: int) -> None:
+    """A pool only decides which freed memory is given out again, and here none ever is."""
+    rt.put(result, "Q", 1)
+
+
 @answers("cudaMallocPitch")
 def malloc_pitch(rt: Runtime, result: int, pitch: int, width: int, height: int) -> None:
     malloc(rt, result, round_up(width, _PITCH_ALIGNMENT) * height)

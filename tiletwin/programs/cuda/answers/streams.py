@@ -43,6 +43,11 @@ def get_flags(rt: Runtime, stream: Stream, result: int) -> None:
     rt.put(result, "I", 0 if stream.is_blocking else _NON_BLOCKING)
 
 
+@answers("cudaStreamGetId")
+def get_id(rt: Runtime, stream: Stream, result: int) -> None:
+    rt.put(result, "Q", id(stream))
+
+
 @answers("cudaStreamGetDevice")
 def get_device(rt: Runtime, stream: Stream, result: int) -> None:
     rt.put(result, "i", 0)

@@ -48,7 +48,8 @@ pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;  // a callback ma
 
 void move_bytes(void* data, size_t size, bool is_outgoing) {
   for (char* next = static_cast<char*>(data); size;) {
-    ssize_t moved = is_outgoing ? send(channel, next, size, MSG_NOSIGNAL) : recv(channel, next, size, 0);
+    ssize_t moved =
+        is_outgoing ? send(channel, next, size, MSG_NOSIGNAL) : recv(channel, next, size, 0);
     if (moved < 0 && errno == EINTR) continue;
     if (moved < 0 && errno == EFAULT) raise(SIGSEGV);  // as NVIDIA's runtime would, on that pointer
     if (moved <= 0) _exit(2);
@@ -84,7 +85,8 @@ void obey(const Order& order) {
     case UNMAP: munmap(address, order.size); return;
     case PROTECT: mprotect(address, order.size, order.values[0]); return;
     case CALL: {
-      reinterpret_cast<void (*)(Word, Word, Word)>(address)(order.size, order.values[0], order.values[1]);
+      auto function = reinterpret_cast<void (*)(Word, Word, Word)>(address);
+      function(order.size, order.values[0], order.values[1]);
       Request finished = {};
       return move_bytes(&finished, sizeof finished, true);
     }
@@ -157,19 +159,21 @@ thread_local int depth = 0;
 // Words past a function's last are whatever the stack held, and tiletwin ignores them.
 #define SIX(type, x) type x##0, type x##1, type x##2, type x##3, type x##4, type x##5
 #define ALL(type) SIX(type, a), SIX(type, b), SIX(type, c), SIX(type, d)
-#define FORWARD(name)                    \
+#define FORWARD(name)                        \
   Word forward_##name(ALL(Word)) asm(#name); \
   Word forward_##name(ALL(Word)) { return ask(#name, {ALL()}); }
 #include "names.inc"
 
 extern "C" {
 
-unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes,
+                                     cudaStream_t stream) {
   configurations[depth++] = {grid, block, shared_bytes, stream};
   return 0;
 }
 
-cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes, cudaStream_t* stream) {
+cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes,
+                                       cudaStream_t* stream) {
   if (depth == 0) return cudaErrorMissingConfiguration;
   const Configuration& top = configurations[--depth];
   *grid = top.grid, *block = top.block, *shared_bytes = top.shared_bytes, *stream = top.stream;
@@ -196,7 +200,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   int attributes[256];
   char name[sizeof properties->name] = {};
   size_t bytes;
-  Word error = ask("tiletwinDescribeDevice", {Word(device), Word(attributes), Word(name), Word(&bytes)});
+  Word error =
+      ask("tiletwinDescribeDevice", {Word(device), Word(attributes), Word(name), Word(&bytes)});
   if (error) return cudaError_t(error);
   *properties = {};
   strcpy(properties->name, name);

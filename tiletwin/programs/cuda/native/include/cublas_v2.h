@@ -89,14 +89,15 @@ const char* cublasGetStatusString(cublasStatus_t);
 
 cublasStatus_t cublasSetVector(int n, int size, const void* from, int, void* to, int);
 cublasStatus_t cublasGetVector(int n, int size, const void* from, int, void* to, int);
-cublasStatus_t cublasSetMatrix(int rows, int columns, int size, const void* from, int, void* to, int);
-cublasStatus_t cublasGetMatrix(int rows, int columns, int size, const void* from, int, void* to, int);
+cublasStatus_t cublasSetMatrix(int m, int n, int size, const void* from, int, void* to, int);
+cublasStatus_t cublasGetMatrix(int m, int n, int size, const void* from, int, void* to, int);
 
 TILETWIN_GEMM(cublasSgemm, cublasSgemmStridedBatched, float)
 TILETWIN_GEMM(cublasDgemm, cublasDgemmStridedBatched, double)
 cublasStatus_t cublasSgemmEx(TILETWIN_EX(float));
 cublasStatus_t cublasGemmEx(TILETWIN_EX(void), cublasComputeType_t, cublasGemmAlgo_t);
-cublasStatus_t cublasGemmStridedBatchedEx(TILETWIN_BATCHED_EX, cublasComputeType_t, cublasGemmAlgo_t);
+cublasStatus_t cublasGemmStridedBatchedEx(TILETWIN_BATCHED_EX, cublasComputeType_t,
+                                          cublasGemmAlgo_t);
 
 #ifdef __cplusplus
 TILETWIN_GEMM(cublasHgemm, cublasHgemmStridedBatched, __half)
