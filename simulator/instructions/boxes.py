@@ -277,6 +277,9 @@ def _read_map(warp: Warp, address: int, site: Site) -> Pieces:
         is_known or allocation.holds(np.array([offset]), TENSOR_MAP_BYTES)[0]
     ):
         raise Trap("tma", f"{address:#x} is not the 64-byte-aligned address of a tensor map.", fix)
+    if allocation.footprint is not None:
+        offsets = offset + np.arange(0, TENSOR_MAP_BYTES, CHUNK_BYTES)
+        allocation.footprint.add(site, offsets, CHUNK_BYTES, writes=False)
     try:
         pieces = pieces_of(allocation.data[offset : offset + TENSOR_MAP_BYTES].tobytes())
         pieces.map.check_gpu(warp.machine.gpu)

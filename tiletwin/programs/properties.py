@@ -11,7 +11,7 @@ class Card(NamedTuple):
     """Figures that change no result, but that programs print or size their work by."""
 
     product: str
-    memory_mib: float
+    memory_mib: int
     l2_mib: int
     clock_mhz: int
     memory_clock_mhz: int
@@ -19,7 +19,7 @@ class Card(NamedTuple):
 
 
 _CARDS = {
-    "h100": Card("NVIDIA H100 80GB HBM3", 81078.8125, 50, 1980, 2619, 5120),
+    "h100": Card("NVIDIA H100 80GB HBM3", 81079, 50, 1980, 2619, 5120),
     "h200": Card("NVIDIA H200", 143156, 60, 1980, 3201, 6016),
     "a100": Card("NVIDIA A100-SXM4-80GB", 80 << 10, 40, 1410, 1593, 5120),
     "b200": Card("NVIDIA B200", 180 << 10, 126, 1965, 3996, 7680),
@@ -46,7 +46,7 @@ def product_name(gpu: Gpu) -> str:
 
 
 def memory_bytes(gpu: Gpu) -> int:
-    return int(card(gpu).memory_mib * 2**20)
+    return card(gpu).memory_mib << 20
 
 
 def attributes(gpu: Gpu) -> dict[str, int]:

@@ -78,7 +78,7 @@ class Turn:
             return None
         moved = dict(zip(entry.named, self._named, strict=True))
         pairs = [(use, moved.get(use.block, use.block)) for use in entry.uses]
-        if any(block.is_freed for _, block in pairs):
+        if any(block.is_freed for _, block in pairs) or len({x for _, x in pairs}) < len(pairs):
             return None
         is_same = entry.is_known
         for use, block in pairs:

@@ -37,12 +37,13 @@ __global__ void meet(int* arrived, int* seen) {
   while (atomicAdd(arrived, 0) < gridDim.x) {}
   seen[blockIdx.x] = 1;
 }
-__global__ void store_tile(const __grid_constant__ CUtensorMap map) {
+__global__ void store_tile(const CUtensorMap* map) {
   __shared__ alignas(128) int tile[2][4];
   for (int i = 0; i < 8; ++i) tile[i / 4][i % 4] = i + 1;
   asm volatile(
+      "fence.proxy.tensormap::generic.acquire.sys [%0], 128;"
       "fence.proxy.async; cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {4, 1}], [%1];"
-      "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::"l"(&map),
+      "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::"l"(map),
       "r"(unsigned(__cvta_generic_to_shared(tile))) : "memory");
 }
 
@@ -170,13 +171,20 @@ void launches() {
 void tensor_maps() {
   decltype(&cuTensorMapEncodeTiled) encode;
   cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void**)&encode, 12000, 0);
-  int* x = zeros(16);
-  CUtensorMap map;
+  int *x = zeros(16), *y = zeros(16);
+  CUtensorMap map, *there;
+  cudaMalloc(&there, sizeof map);
   cuuint64_t sizes[] = {8, 2}, stride = 32;
   cuuint32_t box[] = {4, 2}, ones[] = {1, 1};
   printf("%d\n", encode(&map, CU_TENSOR_MAP_DATA_TYPE_INT32, 2, x, sizes, &stride, box, ones, {}, {}, {}, {}));
-  store_tile<<<1, 1>>>(map);
-  print(x + 8, 8);
+  decltype(&cuTensorMapReplaceAddress) point_at;
+  cudaGetDriverEntryPointByVersion("cuTensorMapReplaceAddress", (void**)&point_at, 12000, 0);
+  for (int* target : {x, y}) {  // the launches differ only in the map's bytes
+    point_at(&map, target);
+    cudaMemcpy(there, &map, sizeof map, cudaMemcpyHostToDevice);
+    store_tile<<<1, 1>>>(there);
+    print(target + 8, 8);
+  }
 }
 
 void gemms() {

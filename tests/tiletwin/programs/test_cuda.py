@@ -26,7 +26,7 @@ PRINTED = {
     "printing": "before the wait\nkernel 1\nhost function 4\n",
     "graphs": "0 0\n44 44\n",
     "launches": "0 1 0 1\n1 1 1 1\n9 9\n9.0 232448 5\n",
-    "tensor_maps": "0\n0 0 0 0 1 2 3 4\n",
+    "tensor_maps": "0\n" + "0 0 0 0 1 2 3 4\n" * 2,
     "gemms": "59 275 1 77 365 1 1 1\n20 38 22 42 92 110 102 122\n154 603 72 241 774 67 88 109\n",
     "refusals": "cudaErrorInvalidValue\n" * 3
     + "cudaSuccess\ncudaErrorMemoryAllocation\ncudaErrorInvalidDevice\n"

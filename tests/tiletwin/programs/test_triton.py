@@ -34,7 +34,7 @@ def test_tensors_are_where_a_script_put_them_until_the_block_ends(torch):
         assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 0)
         host = torch.ones(2)
         there = [host.cuda(), host.to("cuda:0"), torch.zeros(2, device=0), host.cuda()[1:] + 1]
-        there += [torch.nn.Linear(2, 2).cuda().weight, torch.empty_like(host.cuda())]
+        there += [torch.nn.Linear(2, 2).to(device="cuda").weight, torch.empty_like(host.cuda())]
         there.append(torch.randn(2, device="cuda", generator=torch.Generator("cuda")))
         with torch.device("cuda"):
             there.append(torch.ones(2))
@@ -55,6 +55,18 @@ def test_a_model_trains_with_torchs_optimiser(torch):
         optimiser.step()
         assert output.dtype == torch.bfloat16 and model.weight.grad.is_cuda
         assert (model.weight < before).all()
+
+
+@pytest.mark.parametrize("device_types", [None, "cuda"])
+def test_a_custom_op_may_launch_kernels(torch, kernels, device_types):
+    @torch.library.custom_op(f"test::on_{device_types}", mutates_args=(), device_types=device_types)
+    def double(x: torch.Tensor) -> torch.Tensor:
+        y = torch.empty(x.shape, device="cuda" if x.is_cuda else "meta")
+        kernels.scale[(1,)](x, y, 128, 2.0)
+        return y
+
+    with simulate():
+        assert double(torch.ones(128, device="cuda")).tolist() == [2] * 128
 
 
 def test_faults_are_found_at_the_scripts_lines(torch, kernels):

@@ -12,7 +12,6 @@ from tiletwin.reference.base.integers import round_up
 from tiletwin.simulator import Device
 from tiletwin.simulator.checks.stream_races import Work
 from tiletwin.simulator.core.footprints import Touch
-from tiletwin.simulator.core.streams import Moment
 from tiletwin.simulator.machine.blocks import Block
 from tiletwin.simulator.machine.regions import HOST_ADDRESSES
 
@@ -25,13 +24,13 @@ class Guard:
         self._device, self._process = device, process
         self._protected: dict[Block, int] = {}
         self._state: object = None
-        self.inside: Moment | None = None  # what a running host function follows, by its stream
+        self.exempt: set[int] = set()  # the serials of launches that the host may poll
         process.before_access = self._open_at
 
     def update(self) -> None:
         """Protect what is in use now, if work has been added or waited for."""
         streams = self._device.streams
-        state = streams.serial, streams.host, self.inside
+        state = streams.serial, streams.host
         if state == self._state:
             return
         self._state = state
@@ -64,9 +63,8 @@ class Guard:
         return self._protect(block, _OPEN) or 0 <= address - block.address < block.size
 
     def _uses(self, block: Block) -> list[tuple[Work, Touch]]:
-        known = self._device.streams.host.join(self.inside or Moment())
-        # An atomic or volatile access may be a flag, which the host is meant to poll.
-        return [x for x in self._device.races.unordered(block, known) if not x[1].is_atomic]
+        uses = self._device.races.unordered(block, self._device.streams.host)
+        return [(work, touch) for work, touch in uses if work.serial not in self.exempt]
 
     def _open_at(self, address: int) -> None:
         """The stand-in cannot move bytes that are protected."""

@@ -38,7 +38,7 @@ class HostLines:
             if address not in self._known:
                 self._known[address] = self._look_up(address - 1)
             for file, number, function in self._known[address]:
-                if function != skipped and function.partition("<")[0] != plain_name(skipped):
+                if not skipped or plain_name(function.partition("<")[0]) != plain_name(skipped):
                     text = linecache.getline(file, number).strip()
                     return SourceLine(shown_path(file), number, text)
         return self._unknown

@@ -63,6 +63,14 @@ class Function:
         return parse(self.module.source.text).functions[self.name].directives
 
     @cached_property
+    def may_signal_host(self) -> bool:
+        """Whether it has an access or a fence that is meant to reach the host while it runs."""
+        return any(
+            "sys" in modifiers or ("volatile" in modifiers and "shared" not in modifiers)
+            for modifiers in (step.instruction.modifiers for step in self.kernel.steps)
+        )
+
+    @cached_property
     def resources(self) -> dict[str, int]:
         """The registers, static shared bytes and stack that the assembler gives the kernel."""
         ptxas, module = cuda_tool("ptxas"), self.module

@@ -8,10 +8,13 @@ first needed, and `data_ptr()` then gives the address that kernels use.
 import ctypes
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeAlias
+from unittest.mock import patch
 
 import numpy as np
 import torch
+from torch._library.custom_ops import OPDEFS
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
@@ -79,12 +82,13 @@ class CudaTensors(TorchFunctionMode):  # type: ignore[misc]
         target = kwargs.get("device")
         if target is None and func in _device_constructors():
             target = _default_device()
-        if target is not None and func is not torch.device:
+        if target is not None and func not in (torch.device, torch._C._nn._parse_to):
             place = "cuda" if is_cuda(target) else "host"
             kwargs["device"] = "cpu" if place == "cuda" else target
         if kwargs.pop("pin_memory", False):
             place = "pinned"
-        result = func(*args, **kwargs)
+        with self._for_custom_op(func) if place == "cuda" else nullcontext():
+            result = func(*args, **kwargs)
         if func in (torch.as_tensor, torch.asarray) and self.place_of(result, place) != place:
             result = result.clone()
         for tensor in _tensors_in([result]):
@@ -151,6 +155,23 @@ class CudaTensors(TorchFunctionMode):  # type: ignore[misc]
             if tensor.is_contiguous() and tensor.nbytes == data.nbytes:
                 return data.view(dtype).reshape(tuple(tensor.shape))
         return data.view(dtype)
+
+    def _for_custom_op(self, func: object) -> AbstractContextManager[object]:
+        """Have a `torch.library.custom_op` run its body for CUDA, and run it under this mode."""
+        if not isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            return nullcontext()
+        definition = OPDEFS.get(getattr(func, "overloadpacket", func)._qualified_op_name)
+        bodies = definition._backend_fns if definition else {}
+        if (body := bodies.get("cuda") or bodies.get(None)) is None:
+            return nullcontext()
+        if "cpu" not in bodies and None not in bodies:
+            definition.register_kernel("cpu", body)
+
+        def run(*args: object, **kwargs: object) -> object:
+            with self:
+                return body(*args, **kwargs)
+
+        return patch.dict(bodies, {"cpu" if "cpu" in bodies else None: run})
 
     def _move(
         self, func: object, args: tuple[Any, ...], kwargs: dict[str, Any], places: list[Place]

@@ -33,8 +33,8 @@ _PROPERTIES = {
     "memory_clock_rate": "MemoryClockRate",
     "memory_bus_width": "GlobalMemoryBusWidth",
 }
-# With one GPU, torch's one generator and no allocator's cache, these have nothing to do.
-_IDLE = ("init", "set_device", "empty_cache", "manual_seed", "manual_seed_all", "ipc_collect")
+# With one GPU and no allocator's cache, these have nothing to do.
+_IDLE = ("init", "set_device", "empty_cache", "ipc_collect")
 
 
 def replace(stack: ExitStack, owner: object, **values: object) -> None:
@@ -73,6 +73,8 @@ def install(stack: ExitStack, session: Session, tensors: CudaTensors) -> None:
         get_arch_list=_always([f"sm_{gpu.capability}"]),
         device=_OneDevice,
         device_of=type("device_of", (_OneDevice,), {}),
+        manual_seed=lambda seed: torch.default_generator.manual_seed(int(seed)),
+        manual_seed_all=lambda seed: torch.default_generator.manual_seed(int(seed)),
         get_rng_state=lambda device=None: torch.get_rng_state(),
         set_rng_state=lambda state, device=None: torch.set_rng_state(state),
         memory_allocated=memory(lambda: tensors.allocated_bytes),

@@ -86,6 +86,8 @@ def launch_work(
         for (host, mirror), old in zip(rt.mirrors.items(), before, strict=True):
             if not np.array_equal(mirror.data, old):
                 rt.process.write(host.start, mirror.data)
+        if function.may_signal_host:
+            rt.guard.exempt.add(rt.device.streams.serial)
         if outcome.output:
             rt.printed.append(outcome.output)
         if outcome.fault is not None:

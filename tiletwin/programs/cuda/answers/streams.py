@@ -116,11 +116,10 @@ def elapsed_time(rt: Runtime, result: int, start: Event, end: Event) -> None:
 def host_work(rt: Runtime, function: int, *arguments: int) -> Callable[[Stream], None]:
     def work(stream: Stream) -> None:
         rt.flush()
-        rt.guard.inside = rt.device.record(stream)
+        rt.device.synchronize(rt.device.record(stream))  # the function may tell any other thread
         rt.guard.update()
         rt.process.start_callback(function, *arguments)
         rt.serve()
-        rt.guard.inside = None
 
     return work
 
