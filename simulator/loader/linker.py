@@ -115,7 +115,7 @@ class Linker:
         self.lines = SourceMap(source, ptx, self.module)
         functions = functions_in_use(self.module, find_entry(self.module, entry))
         if self.module.is_optimised:
-            functions = list(map(as_assembled, functions))
+            functions = [as_assembled(function, gpu.capability) for function in functions]
         self.routines = {function.name: Routine(function) for function in functions}
         self.symbols = Symbols(self.module, functions, ptx)
         self.registers: list[Array] = []

@@ -4,7 +4,7 @@
    `div.full` and `rcp.approx` end in such a multiply.
 2. Every instruction that reads the product, or its negation, is such an add, and reads it once.
 3. Each of them is in the multiply's basic block, unless a factor is a constant or a parameter.
-4. Adds are taken in order, first for products with one reader, and then for the rest. Of two
+4. Adds are taken in order, first for scalar products with one reader, then for the rest. Of two
    products, an add takes the one with fewer readers, or else the first. That add is then an fma,
    so the other product fails rule 2 from there on.
 """
@@ -20,7 +20,7 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.alu.approximations import factors_of, is_foldable, with_constant_folded
 from tiletwin.simulator.alu.assembler.values import Value, float_bits
 from tiletwin.simulator.alu.decoding import lanewise, semantics_for
-from tiletwin.simulator.alu.forms import ROUNDINGS, Form, Rewritten, Semantics, uniform
+from tiletwin.simulator.alu.forms import ROUNDINGS, Form, Rewritten, Semantics, forms_of, uniform
 from tiletwin.simulator.alu.rounding import FORMATS
 from tiletwin.simulator.ptx.syntax import Instruction, Register, Vector
 
@@ -37,7 +37,8 @@ _SCALES = (0.125, 0.25, 0.5, 2.0, 4.0, 8.0)  # that the float32 multiplier appli
 class Fusion:
     """Rewrites one function. A fused product also saves its factors, for its adds to read."""
 
-    def __init__(self, values: list[Value]) -> None:
+    def __init__(self, values: list[Value], capability: int) -> None:
+        self._capability = capability
         self.rewritten: dict[int, Instruction] = {}
         self._fused: dict[Value, Value] = {}  # the product that each instruction has taken in
         self._factors: dict[Value, tuple[Register, ...]] = {}
@@ -50,7 +51,7 @@ class Fusion:
                 self._fuse(add, most_readers=1)
         for add in adds:
             if add not in self._fused:
-                self._fuse(add, most_readers=len(adds))
+                self._fuse(add, most_readers=len(adds) + 1)
         for value in filter(_is_multiply, values):
             self._scale(value)
 
@@ -79,9 +80,15 @@ class Fusion:
             _is_add(add)
             and _arithmetic(add.form) == _arithmetic(product.form)
             and self._fused.get(add, product) is product
-            and (add.region == product.region or _has_free_factor(product))
+            and (self._share_a_block(product, add, most_readers) or _has_free_factor(product))
             for add in adds
         )
+
+    def _share_a_block(self, product: Value, add: Value, most_readers: int) -> bool:
+        # Before Hopper, a shuffle or a vote has become branches by the time of the later pass.
+        is_late = most_readers > 1 or "16" in add.form.type
+        is_cut = self._capability < 90 and is_late and add.meetings > product.meetings
+        return add.region == product.region and not is_cut
 
     def _scale(self, value: Value) -> None:
         """(a·b)·2 is one instruction too, which differs only where a·b is subnormal or infinite."""
@@ -145,6 +152,8 @@ def _is_multiply(value: Value) -> bool:
 def _is_product(value: Value) -> bool:
     form = value.form
     is_scaled_reciprocal = form == Form.of("rcp.approx.f32")
+    if form == Form.of("div.approx.ftz.f32") and value.inputs[0].constant == float_bits(1, "f32"):
+        return False  # the reciprocal alone
     return (_is_multiply(value) or is_scaled_reciprocal) and _is_plain(value)
 
 
@@ -184,12 +193,11 @@ def _readers(value: Value) -> Iterator[Value]:
 
 def _unrolling_may_fuse(term: Value, add: Value) -> bool:
     """Whether a product reaches an add round a loop, or across one that may disappear."""
-    is_invariant = all(x.instruction and x.loops < add.loops for x in add.inputs)
     sources = [_without_signs(x)[0] for x in term.inputs] if term.is_carried else [term]
     return any(
         _is_product(product)
         and _arithmetic(product.form) == _arithmetic(add.form)
-        and (term.is_carried or product.counted_loops != add.counted_loops or is_invariant)
+        and (term.is_carried or product.counted_loops != add.counted_loops or _is_invariant(add))
         and all(
             # Only the last turn's product is read after the loop.
             _is_add(x) or x.is_carried or (term.is_carried and x.loops != product.loops)
@@ -197,6 +205,20 @@ def _unrolling_may_fuse(term: Value, add: Value) -> bool:
         )
         for product in sources
     )
+
+
+def _is_invariant(value: Value) -> bool:
+    """Whether arithmetic gives the same in every turn of its loop, and so may be moved out."""
+    inside, pending = {value}, [value]
+    while pending:
+        for x in pending.pop().inputs:
+            if x.constant is not None or x in inside or (x.instruction and x.loops < value.loops):
+                continue
+            if not (x.instruction and forms_of(x.instruction.opcode)):
+                return False
+            inside.add(x)
+            pending.append(x)
+    return bool(value.loops)
 
 
 @cache

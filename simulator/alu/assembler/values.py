@@ -31,6 +31,7 @@ from tiletwin.simulator.ptx.syntax import (
 
 # These read a register that stands first, where other instructions write it.
 _NO_RESULT = ("brx", "nanosleep", "stackrestore", "tcgen05.dealloc")
+_MEETINGS = ("shfl", "vote", "match", "redux", "bar.warp", "barrier.sync")
 
 
 @dataclass(eq=False, slots=True)
@@ -41,6 +42,7 @@ class Value:
     index: int = -1  # of its instruction
     instruction: Instruction | None = None
     region: int = -1  # the basic block of the machine code
+    meetings: int = 0  # how many instructions before it make a warp's lanes meet
     loops: frozenset[int] = frozenset()  # the headers of the loops around it
     counted_loops: frozenset[int] = frozenset()  # those of them whose number of turns is fixed
     constant: int | None = None
@@ -100,7 +102,7 @@ class _Tracer:
         self._lasting: dict[Register, Value] = {}
         self._current: dict[Register, Value] = {}  # of the registers that change
         self._early: list[tuple[Register, Value]] = []  # read before any write, as in a loop
-        self._region = self._regions = 0
+        self._region = self._regions = self._meetings = 0
         self._loops: frozenset[int] = frozenset()
         self.effects: list[Value] = []
         self.exits: list[tuple[int, Value]] = []  # a loop, and a condition on which it ends
@@ -151,7 +153,8 @@ class _Tracer:
         return set(block.jumps or [-1]) | (set() if is_taken else {block.end})
 
     def _step(self, index: int, instruction: Instruction, is_sure: bool) -> None:
-        value = Value([], index, instruction, self._region, self._loops)
+        value = Value([], index, instruction, self._region, self._meetings, self._loops)
+        self._meetings += instruction.name.startswith(_MEETINGS)
         targets = _written(instruction)
         is_lanewise = bool(forms_of(instruction.opcode)) and _has_no_carry(instruction)
         if is_lanewise:

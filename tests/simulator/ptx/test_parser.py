@@ -232,7 +232,7 @@ def test_damaged_ptx_ends_only_in_our_own_error(seed):
         text = mutated(EVERYTHING, rng)
         try:
             for f in parse(text).functions.values():
-                alu.as_assembled(f)
+                alu.as_assembled(f, 90)
                 for instruction in f.body:
                     if instruction.opcode in alu.OPCODES:
                         alu.decode(instruction)

@@ -16,8 +16,17 @@ from tiletwin.simulator.alu.forms import Rewritten
 from tiletwin.simulator.ptx.parser import parse
 
 TOOLS = Path(triton.__file__).parent / "backends/nvidia/bin"
+PTXAS = TOOLS / "ptxas"
 WIDTHS = {"f32": 32, "f64": 64, "f16": 16, "f16x2": 32, "bf16": 16, "bf16x2": 32}
 TYPES = ("f32", "f32", *WIDTHS)
+QUOTIENTS = (
+    *(
+        f"div.{how}.f32 RESULT, {a}, B;"
+        for how in ("full", "approx", "approx.ftz")
+        for a in ("A", 1.0)
+    ),
+    "rcp.approx.f32 RESULT, B;",
+)
 # These end a basic block, or look as if they might.
 INTERRUPTIONS = (
     "bar.sync 0;",
@@ -31,10 +40,10 @@ INTERRUPTIONS = (
 )
 
 
-def random_kernel(name, seed):
+def random_kernel(name, seed, types):
     """Products and sums of one type, with negations, constants, branches and loops among them."""
     rng = random.Random(seed)
-    type = rng.choice(TYPES)
+    type = rng.choice(types)
     width, count = WIDTHS[type], 0
     lines, unread = [], set()
 
@@ -71,16 +80,21 @@ def random_kernel(name, seed):
                 0
             ]
             if kind == "mul":
-                opcode = "div.full" if type == "f32" and rng.random() < 0.15 else f"mul{flags}"
                 a, b = old() if rng.random() < 0.2 else load(), factor()
-                known.append(new(f"{opcode}.{type} RESULT, {a}, {b};"))
+                line = f"mul{flags}.{type} RESULT, {a}, {b};"
+                if type == "f32" and rng.random() < 0.25:
+                    line = rng.choice(QUOTIENTS).replace("A", a).replace("B", b)
+                known.append(new(line))
             elif kind == "add":
                 a, b = old(), old()
                 b = load() if frozenset((a, b)) in pairs else b  # a compiler leaves no repeats
                 pairs.add(frozenset((a, b)))
                 known.append(new(f"{rng.choice(['add', 'sub'])}{flags}.{type} RESULT, {a}, {b};"))
             elif kind == "neg":
-                known.append(new(f"neg.{type} RESULT, {old()};"))
+                choice = (
+                    f"selp.b{width} RESULT, {old()}, {load()}, %p1;" if rng.random() < 0.3 else ""
+                )
+                known.append(new(choice or f"neg.{type} RESULT, {old()};"))
             elif kind == "store":
                 store(old())
             elif kind == "other":
@@ -114,7 +128,7 @@ def fused_by_ptxas(ptx, arch, folder):
     is_statement = re.compile(r"\s*\{?\s*(@|[a-z]\w*[.\s;])").match
     numbered = [f".loc 1 {n} 0\n{x}" if is_statement(x) else x for n, x in enumerate(lines, 1)]
     (folder / "k.ptx").write_text("\n".join([*numbered, '.file 1 "k"']))
-    assemble = [TOOLS / "ptxas", "-lineinfo", f"-arch={arch}", "k.ptx", "-o", "k.cubin"]
+    assemble = [PTXAS, "-lineinfo", f"-arch={arch}", "k.ptx", "-o", "k.cubin"]
     subprocess.run(assemble, cwd=folder, check=True)
     listing = subprocess.check_output([TOOLS / "nvdisasm", "-c", "-g", "k.cubin"], cwd=folder)
     fused, plain, line = set(), set(), 0
@@ -134,7 +148,7 @@ def disagreements(ptx, arch, folder):
     adds = [
         instruction
         for function in parse(ptx).functions.values()
-        for instruction in as_assembled(function).body
+        for instruction in as_assembled(function, int(arch.strip("sm_a"))).body
         if instruction.opcode in ("add", "sub") and "f" in instruction.modifiers[-1]
         if (instruction.line in fused) != (instruction.line in plain)
         if not semantics_for(instruction).open_bits
@@ -144,5 +158,6 @@ def disagreements(ptx, arch, folder):
 
 
 def random_module(seeds, arch):
-    kernels = [random_kernel(f"k{seed}", seed) for seed in seeds]
+    types = [type for type in TYPES if "bf16" not in type or arch != "sm_80"]
+    kernels = [random_kernel(f"k{seed}", seed, types) for seed in seeds]
     return "\n".join([".version 8.7", f".target {arch}", ".address_size 64", *kernels])

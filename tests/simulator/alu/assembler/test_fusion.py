@@ -100,7 +100,9 @@ def test_packed_float32_is_fused_even_where_it_names_its_rounding():
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize(("arch", "first"), [("sm_90a", 0), ("sm_100a", 5000), ("sm_120a", 9000)])
+@pytest.mark.parametrize(
+    ("arch", "first"), [("sm_80", 740), ("sm_90a", 0), ("sm_100a", 5000), ("sm_120a", 9000)]
+)
 def test_the_rule_fuses_the_adds_that_ptxas_does(arch, first, tmp_path):
     from tests.simulator.alu.assembler import machine_code
 
