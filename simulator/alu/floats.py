@@ -176,15 +176,15 @@ def _native_float32(name: str) -> Callable[..., Array]:
 
 
 def _quick_fma(a: Array, b: Array, c: Array) -> Array:
-    """`ieee.fma`, by rounding twice. That is wrong only where the first rounding ends on a tie."""
-    total = a.astype(_DOUBLE)
-    total *= b
-    total += c
+    """`ieee.fma`, by rounding twice. That is wrong only if an inexact sum ends on a tie."""
+    product = a.astype(_DOUBLE)
+    product *= b
+    total = product + c
     result = total.astype(FLOAT32)
     # A tie, even one between subnormal numbers, has at most one bit more than a float32.
     low_bits = total.view(_LONG_WORD) & _BELOW_A_TIE
     if np.count_nonzero(low_bits) < low_bits.size:
-        ties = (low_bits == 0) & (result != total)
+        ties = (low_bits == 0) & ((total - product != c) | (total - c != product))
         if np.count_nonzero(ties):
             result[ties] = ieee.fma(a[ties], b[ties], c[ties])
     return result

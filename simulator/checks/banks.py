@@ -48,6 +48,14 @@ class BankTallies(Check):
             tally.count += (tally.count - before.count) * times
             tally.ideal += (tally.ideal - before.ideal) * times
 
+    def discount(self, where: SourceLine, wavefronts: int) -> None:
+        """Take back wavefronts, with no conflict among them, that were counted and not made."""
+        tally = self.lines[where]
+        tally.count -= wavefronts
+        tally.ideal -= wavefronts
+        if not tally.count:
+            del self.lines[where]
+
     def read(self, memory: MemoryView, offsets: Array, size: int, access: Access) -> None:
         if memory.cta and access.lanes and access.site.follows_values:
             _count(self.lines, memory, offsets, size, access, store=False)
@@ -84,7 +92,7 @@ def _count(
 ) -> None:
     assert access.lanes is not None
     size = min(size, CHUNK_BYTES)
-    cost = _cost(offsets.tobytes(), size, access.lanes.bits, store, access.site.collective)
+    cost = cost_of(offsets.tobytes(), size, access.lanes.bits, store, access.site.collective)
     tally = tallies.get(access.site.where) or tallies.setdefault(access.site.where, _Tally())
     tally.count += cost.count
     tally.ideal += cost.ideal
@@ -104,11 +112,11 @@ def _count(
 
 
 @lru_cache(maxsize=REMEMBERED_PATTERNS)
-def _cost(pattern: bytes, size: int, lane_bits: int, store: bool, is_matrix: bool) -> Wavefronts:
+def cost_of(pattern: bytes, size: int, lane_bits: int, store: bool, is_matrix: bool) -> Wavefronts:
     offsets, lanes = np.frombuffer(pattern, np.int64), lanes_of(lane_bits)
     # Moving every address by whole lines changes nothing, so most patterns repeat an earlier one.
     if shift := extent_of(offsets).low & -LINE_BYTES:
-        return _cost((offsets - shift).tobytes(), size, lane_bits, store, is_matrix)
+        return cost_of((offsets - shift).tobytes(), size, lane_bits, store, is_matrix)
     if is_matrix and lanes.count in (8, 16, 32):
         return ldmatrix_wavefronts(offsets)
     addresses = np.zeros(WARP_THREADS, np.int64)

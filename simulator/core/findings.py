@@ -256,6 +256,10 @@ class Findings:
     def counts(self) -> dict[Hashable, int]:
         return {key: entry.finding.count for key, entry in self._entries.items()}
 
+    def has_added(self, kind: str, since: dict[Hashable, int]) -> bool:
+        found = ((key, entry.finding) for key, entry in self._entries.items())
+        return any(x.kind == kind and x.count > since.get(key, 0) for key, x in found)
+
     def awaits_excuses(self, since: dict[Hashable, int]) -> bool:
         """Whether anything added since `counts` will be judged by the branches that were taken."""
         entries = self._entries.items()

@@ -24,6 +24,7 @@ def convert_address(d: Decoder) -> Action:
     result_operand, address_operand = d.operands(2)
     result, address = d.result(result_operand, type), d.source(address_operand, type)
     shift = np.array((-window if to_space else window) % 2**64, np.uint64).astype(storage(type))
+    d.arithmetic_on = (address,)
     if not window:
         return lambda warp, lanes: warp.write(result, warp.registers[address], lanes)
     return lambda warp, lanes: warp.write(result, warp.registers[address] + shift, lanes)

@@ -201,6 +201,7 @@ def ld(d: Decoder) -> Action:
             warp.write(slot, value, lanes)
 
     is_constant = space == "param" and isinstance(getattr(address, "base", None), Symbol)
+    d.arithmetic_on = () if is_constant else None
     return run_once if is_constant else run
 
 
@@ -214,7 +215,8 @@ def st(d: Decoder) -> Action:
     site = _site_of(d, "store", address, ordering)
     size = count * storage(type).itemsize
     d.carried = [slot for slot in sources if slot != pointer.slot]
-    d.reach = Reach(space, pointer.slot, pointer.offset, size, True)
+    is_plain = not ordering.scope and (count == 1 or space == "local")
+    d.reach = Reach(space, pointer.slot, pointer.offset, size, True) if is_plain else None
 
     def run(warp: Warp, lanes: Lanes) -> None:
         pack = partial(bytes_of, warp, sources, lanes, type)

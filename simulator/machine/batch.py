@@ -10,12 +10,14 @@ shared bytes. So it has the leader's findings too. Global memory is the exceptio
 has its own addresses there, which are logged for `replay.ledger` to judge.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
+from tiletwin.simulator.core.findings import SourceLine
 
 if TYPE_CHECKING:
     from tiletwin.simulator.machine.global_memory import Allocation
@@ -76,6 +78,7 @@ class Batch:
         firsts: Array,
         watched: set["Allocation"],
         before_write: Callable[["Allocation", Array], None],
+        may_overstate: bool,
     ) -> None:
         self.firsts = firsts
         self.rows = len(firsts)
@@ -86,6 +89,16 @@ class Batch:
         self.touches: dict[Allocation, list[Touch]] = {}
         self.reductions: dict[Allocation, list[Reduction]] = {}
         self.unlogged: set[Allocation] = set()  # those whose reads were dropped
+        # See `overstated` for these.
+        self.may_overstate, self.has_overstated, self.has_compared_stores = (
+            may_overstate,
+            False,
+            False,
+        )
+        self.wanted: Array | None = None  # the pieces [cluster, piece] in hand that are truly made
+        self.spared_wavefronts: defaultdict[SourceLine, Array] = defaultdict(
+            lambda: np.zeros(len(firsts), np.int64)
+        )
         self.logged_bytes = 0
         self.overflowed = self.took_detours = False
         self.emptied_at: int | None = None  # the machine's steps when it found no follower left
@@ -119,7 +132,7 @@ class Batch:
 
         A follower whose address is stray leaves, and finds its own fault when it leads.
         """
-        offsets = self._confine(allocation, offsets, size, writes)
+        offsets = self.confine(allocation, offsets, size, writes)
         if writes:
             self._prepare_write(allocation, offsets)
         if allocation.data.flags.writeable and (writes or allocation not in self.unlogged):
@@ -131,7 +144,7 @@ class Batch:
     def defer(self, allocation: "Allocation", reduction: Reduction) -> Array:
         """Log a reduction, and return its offsets as `admit` does."""
         size = reduction.operands.shape[-1]
-        offsets = self._confine(allocation, reduction.offsets, size, True)
+        offsets = self.confine(allocation, reduction.offsets, size, True)
         self._prepare_write(allocation, offsets)
         operands = reduction.operands if self.followers else leading(reduction.operands, 2)
         self.reductions.setdefault(allocation, []).append(
@@ -141,7 +154,8 @@ class Batch:
         self._count(operands)
         return offsets
 
-    def _confine(self, allocation: "Allocation", offsets: Array, size: int, writes: bool) -> Array:
+    def confine(self, allocation: "Allocation", offsets: Array, size: int, writes: bool) -> Array:
+        """Send away the followers whose offsets are stray, and give their rows the leader's."""
         if offsets.ndim == 1:
             return offsets
         if self.followers and not allocation.surely_allows(offsets, size, writes):

@@ -1,9 +1,9 @@
 """Keep a batch together through branches that lead to nothing that a check would hear of.
 
 `tanhf`, a search or a row of a sparse matrix branches on its data, so no two clusters take the same
-path. But such code is arithmetic, loads of memory that nobody writes, and a thread's own stack. So
-each cluster's lanes go their own way, under a mask with a row for each, until they meet again or
-come to an instruction of another kind.
+path. But such code is arithmetic, a thread's own stack, loads of memory that nobody writes, and
+accesses that can be `overstated`. So each cluster's lanes go their own way, under a mask with a row
+for each, until they meet again or come to an instruction of another kind.
 """
 
 import numpy as np

@@ -160,7 +160,9 @@ class Allocation(Memory):
             if not writes:
                 self.agree_on_written(offsets, size, access)
         if self.footprint is not None:
-            self.footprint.add(access.site, offsets, size, writes)
+            wanted = machine.batch.wanted if machine.batch else None
+            made = offsets if wanted is None else np.broadcast_to(offsets, wanted.shape)[wanted]
+            self.footprint.add(access.site, made, size, writes)
         return offsets
 
     def check_writeable(self, offsets: Array, size: int, access: Access) -> None:

@@ -15,6 +15,7 @@ from tiletwin.simulator.core.lanes import LANE_IDS, Lanes, lanes_where
 from tiletwin.simulator.core.shared_layout import LOCAL_TAG_SHIFT
 from tiletwin.simulator.core.views import MachineView
 from tiletwin.simulator.machine.batch import leading
+from tiletwin.simulator.machine.overstated import run_overstated
 from tiletwin.simulator.machine.regions import LOCAL_REGION, REGION_BITS
 from tiletwin.simulator.machine.warp import Warp
 
@@ -92,7 +93,9 @@ def run_masked(warp: Warp, step: Step, crowd: Crowd) -> bool:
             step.run(warp, crowd.lanes)
         if not (has_run and steering in step.results):
             registers[steering] = operand
-        if not has_run:
+        if not has_run and not (
+            step.reach and run_overstated(warp, step, step.reach, crowd.lanes, crowd.mask)
+        ):
             return False
         before = [
             operand if x == steering else y for x, y in zip(step.results, before, strict=True)

@@ -90,7 +90,12 @@ class Memory(MemoryView):
             same: Array = (self.peek(offsets, size) == data).all(axis=-1)
             return same
 
-        checks.write(self, leading(offsets), data, access, lambda: warp.agree(unchanged()))
+        def agreed() -> Array:
+            if (batch := warp.machine.batch) is not None:
+                batch.has_compared_stores = True
+            return warp.agree(unchanged())
+
+        checks.write(self, leading(offsets), data, access, agreed)
         if self.changed.sleepers and not leading(unchanged()).all():
             self.changed.notify()
         self.put(offsets, data, access)

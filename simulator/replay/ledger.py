@@ -124,8 +124,8 @@ class Ledger:
         self._uses: dict[Allocation, Array] = {}
         self._backups: dict[Allocation, _Backup] = {}
 
-    def open_batch(self, firsts: Array) -> Batch:
-        return Batch(firsts, self.watched, self._save)
+    def open_batch(self, firsts: Array, may_overstate: bool) -> Batch:
+        return Batch(firsts, self.watched, self._save, may_overstate)
 
     def settle(self, batch: Batch) -> None:
         """Enter what the leader and its last followers did, and undo what the others did."""

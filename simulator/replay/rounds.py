@@ -24,8 +24,9 @@ FEWEST_CLUSTERS = 4  # with fewer, a round that fails costs as much as one that 
 _FIRST_ROWS, _MOST_ROWS = 256, 1024  # beyond that, a register no longer fits the host's cache
 _STATE_BYTES = 256 << 20  # for the registers and the memories of one batch
 _ROWS_PER_LEADER = 64  # followers that cost about as much as a cluster on its own
+_ROUND_COST = 1  # of setting a batch up and settling it, for a small cluster
 _FREE_ROUNDS = 3  # a grid's first clusters are often unlike the rest
-_ALLOWED_WASTE = 0.04
+_ALLOWED_WASTE = 0.03
 
 
 def run_plainly(machine: Machine, firsts: Array) -> Machine:
@@ -41,21 +42,27 @@ def run_in_rounds(new_machine: Callable[[], Machine], firsts: Array) -> Machine:
     The kernel must be solitary. If its clusters meet all the same, it is run again plainly.
     """
     watched: set[Allocation] = set()
-    machine = new_machine()
+    machine, may_overstate = new_machine(), True
     while len(firsts) >= FEWEST_CLUSTERS:
         ledger = Ledger(watched)
+        rounds = _Rounds(machine, firsts, ledger, may_overstate)
         try:
-            return _Rounds(machine, firsts, ledger).run()
+            return rounds.run()
         except Clash as clash:
             ledger.restore()
             machine = new_machine()
             if not clash.is_suspicion:
-                break
+                if not rounds.has_overstated:
+                    break
+                may_overstate = False
     return run_plainly(machine, firsts)
 
 
 class _Rounds:
-    def __init__(self, machine: Machine, firsts: Array, ledger: Ledger) -> None:
+    def __init__(
+        self, machine: Machine, firsts: Array, ledger: Ledger, may_overstate: bool
+    ) -> None:
+        self._may_overstate, self.has_overstated = may_overstate, False
         self._machine = machine
         self._firsts = firsts
         self._ledger = ledger
@@ -88,7 +95,7 @@ class _Rounds:
 
     def _run_batch(self, clusters: Array) -> None:
         machine, firsts = self._machine, self._firsts[clusters]
-        batch = machine.batch = self._ledger.open_batch(firsts)
+        batch = machine.batch = self._ledger.open_batch(firsts, self._may_overstate)
         banks, start = machine.state(BankTallies), machine.steps
         marks = machine.findings.counts(), banks.totals(), machine.timeline.mark()
         machine.waiting = [tuple(firsts[0].tolist())]
@@ -98,14 +105,19 @@ class _Rounds:
             batch.dismiss()
         elif machine.max_steps is not None:  # a follower that may be over the limit must find out
             batch.peel(batch.extra_steps > idle_limit(machine.max_steps) // 2)
+        self.has_overstated |= batch.has_overstated
         with np.errstate(all="ignore"):
             self._ledger.settle(batch)
 
+        if batch.has_overstated and (
+            batch.has_compared_stores or machine.findings.has_added("race", marks[0])
+        ):
+            raise Clash
         if machine.failed and not machine.followers and not self._is_endless_alone(batch):
             raise Clash  # little is lost, and the plain path says what the other clusters did
 
         steps, count = machine.steps - start, batch.followers
-        if count or (batch.took_detours and batch.unlogged):
+        if count or batch.has_overstated or (batch.took_detours and batch.unlogged):
             self._shadow_is_true = False
         if count:
             machine.findings.repeat(marks[0], count)
@@ -114,6 +126,8 @@ class _Rounds:
             machine.steps += steps * count + int(batch.extra_steps[batch.staying].sum())
             machine.followers += count
             machine.tally.add(count)
+        for where, spared in batch.spared_wavefronts.items() if machine.is_checked else ():
+            banks.discount(where, int(spared[batch.staying].sum()))
         if count < batch.rows - 1:
             for moment in np.unique(batch.left_at[~batch.staying]):
                 self._add_group(clusters[batch.left_at == moment])
@@ -130,7 +144,9 @@ class _Rounds:
     def _learn(self, batch: Batch, share: float) -> None:
         """Adapt to a round whose followers were carried for this `share` of its steps."""
         self._attempts += 1
-        self._credit += batch.followers - share * (0.5 + batch.rows / _ROWS_PER_LEADER)
+        self._credit += (
+            batch.followers - _ROUND_COST - share * (0.5 + batch.rows / _ROWS_PER_LEADER)
+        )
         if batch.overflowed:
             self._most_rows = self._rows = max(1, int(batch.rows * share * 0.8))
         elif 2 * batch.followers > batch.rows:

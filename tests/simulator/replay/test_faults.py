@@ -91,3 +91,18 @@ def test_a_racing_load_that_only_one_clusters_arithmetic_uses_is_an_error(user):
     }}"""
     flags = (np.arange(8) == user).astype(np.int32)
     assert RACE in kinds(run(kernel, flags, np.zeros(512, np.int32), grid=8, block=64))
+
+
+@pytest.mark.parametrize("cells", ["s", "(y + 64 * blockIdx.x)"])
+def test_a_race_of_stores_that_depend_on_data_is_found_only_if_they_meet(cells):
+    kernel = f"""k(const int* chosen, int* y) {{
+      __shared__ int s[64]; s[tid] = 0; __syncthreads();
+      if (chosen[blockIdx.x * 64 + tid]) {cells}[tid % 32] = tid;
+      __syncthreads(); y[512 + blockIdx.x * 64 + tid] = s[tid];
+    }}"""
+    chosen = np.random.default_rng(0).integers(0, 2, (8, 1, 32)) == np.arange(2)[:, None]
+    assert not both_ways(kernel, np.int32(chosen), np.zeros(1024, "i4"), grid=8, block=64).findings
+    chosen[5, :, 7] = True
+    assert RACE in kinds(
+        both_ways(kernel, np.int32(chosen), np.zeros(1024, "i4"), grid=8, block=64)
+    )

@@ -50,6 +50,10 @@ BODIES = {
     "searches": "int j = 0; while (j < 384 && x[j] < x[i]) j += 1 + j % (tid + 1); y[i] = j;",
     "uses its stack": "float t[4] = {}; for (int j = 0; j < 9; ++j) if (x[(i + j) % 384] > 0)"
     "t[(tid + j) % 4] += sqrtf(x[j]); y[i] = t[tid % 3];",
+    "stores if its data says so": "if (x[i] < 0) x[i] = 0; else if (x[i] > 1) y[i] += x[i];",
+    "keeps the larger": "__shared__ float s[64]; s[tid] = x[i]; __syncthreads();"
+    "for (int d = 32; d; d /= 2) { if (tid < d && s[tid + d] > s[tid]) s[tid] = s[tid + d];"
+    "__syncthreads(); } y[i] = s[0];",
     "one value from all": "y[blockIdx.x] = x[blockIdx.x];",
 }
 
