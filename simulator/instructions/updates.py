@@ -116,7 +116,9 @@ class Update:
         if self._ufunc is not None:
             for column in range(totals.shape[1]):
                 self._ufunc.at(totals[:, column], which, terms[:, column])
-            if self._native.kind != "f" or _are_ordinary(before.view(self._native), terms, totals):
+            if self._native.kind != "f" or _are_ordinary(
+                np.vstack([before.view(self._native), terms]), totals
+            ):
                 memory.poke(places, totals.view(np.uint8))
                 return
         memory.poke(offsets, self._in_turn(offsets, before[which], [values])[1])
@@ -127,11 +129,19 @@ class Update:
 
     def _in_turn(self, offsets: Array, before: Array, values: list[Array]) -> tuple[Array, Array]:
         """The bytes [..., piece, size] that each piece finds, and that its address is left with."""
-        found, *operands = (
-            np.ascontiguousarray(x).view(self._bits) for x in np.broadcast_arrays(before, *values)
-        )
-        if len(set(offsets.tolist())) == len(offsets):
+        arrays = [before, *values]
+        if any(x.ndim > 2 for x in arrays):
+            arrays = list(np.broadcast_arrays(*arrays))
+        found, *operands = (np.ascontiguousarray(x).view(self._bits) for x in arrays)
+        places = len(set(offsets.tolist()))
+        if places == len(offsets):
             return found.view(np.uint8), self._apply(found, operands).view(np.uint8)
+        if places == 1 and self._ufunc is not None:  # a counter or a sum, and so a running total
+            terms = np.concatenate([found[..., :1, :], operands[0]], axis=-2).view(self._native)
+            totals = self._ufunc.accumulate(terms, axis=-2, dtype=self._native)
+            if self._native.kind != "f" or _are_ordinary(terms, totals):
+                last = totals[..., -1:, :].repeat(len(offsets), axis=-2)
+                return np.ascontiguousarray(totals[..., :-1, :]).view(np.uint8), last.view(np.uint8)
         _, firsts, which, counts = np.unique(offsets, True, True, True)
         queue, starts = np.argsort(which, kind="stable"), np.cumsum(counts) - counts
         found, current, busy = found.copy(), found[..., firsts, :], np.arange(len(counts))
@@ -147,7 +157,7 @@ class Update:
         return new.astype(self._bits, copy=False).reshape(old.shape)
 
 
-def _are_ordinary(starts: Array, terms: Array, totals: Array) -> bool:
+def _are_ordinary(terms: Array, totals: Array) -> bool:
     """Whether sums met nothing that the hardware treats otherwise than numpy does."""
-    tiny = any(np.any((x != 0) & (np.abs(x) < _NEVER_FLUSHED)) for x in (starts, terms))
+    tiny = np.count_nonzero((terms != 0) & (np.abs(terms) < _NEVER_FLUSHED))
     return not tiny and not np.isnan(totals).any()

@@ -123,6 +123,8 @@ class Wgmma:
             self._continues, self._chain_length = earlier, earlier._chain_length + 1
         else:
             self._start = [self._accumulators(warp) for warp in range(WARPS)]
+        if isinstance(earlier, Wgmma):
+            earlier.entries = []  # they point back at it, which would keep its operands alive
         self.parts.clear()
         self.is_complete = True
         self.completed.notify()

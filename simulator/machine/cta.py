@@ -93,6 +93,7 @@ class Cta(CtaView):
         for warp in self.warps:
             warp.registers.clear()
             warp.states.clear()
+            warp.local.data = leading(warp.local.data, 2).copy()
 
     def forget_followers(self) -> None:
         """They have all left, so their rows need no more work."""
