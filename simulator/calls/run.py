@@ -146,6 +146,11 @@ class Run:
         return "".join(self._machine.output)
 
     @property
+    def error_output(self) -> str:
+        """What a GPU would print for the first warp whose `assert` failed."""
+        return "".join(self._machine.error_output)
+
+    @property
     def wavefronts(self) -> dict[SourceLine, Wavefronts]:
         """The actual and the ideal wavefronts of each line that touches shared memory."""
         return self._machine.state(BankTallies).totals()

@@ -103,7 +103,14 @@ def _formatted(reader: _Reader, format: str, address: int) -> tuple[str, int]:
 
 def _fail_assertion(warp: Warp, lanes: Lanes, arguments: list[Array]) -> None:
     reader = _Reader(warp, lanes.each()[0], "assert")
-    condition = reader.string(reader.argument(arguments[0]))
+    condition, file, function = (reader.string(reader.argument(arguments[i])) for i in (0, 1, 3))
+    place = f"{file}:{reader.argument(arguments[2])}: {function}"
+    for lane in lanes.index.tolist():
+        z, y, x = np.unravel_index(
+            warp.index * len(lanes.mask) + lane, warp.machine.geometry.block[::-1]
+        )
+        who = "block: [{},{},{}], thread: [{},{},{}]".format(*warp.cta.index, x, y, z)
+        warp.machine.error_output.append(f"{place}: {who} Assertion `{condition}` failed.\n")
     raise Trap("assertion", f"`{condition}` is false in {lanes} of {warp}.")
 
 

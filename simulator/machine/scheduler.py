@@ -95,6 +95,7 @@ class Machine(MachineView):
         self.timeline = Timeline()
         self.memos: defaultdict[Stretch, Memo] = defaultdict(Memo)
         self.output: list[str] = []  # of printf
+        self.error_output: list[str] = []  # of assert
         self.waiting: list[Dim3] = []  # the next to start is last
         self.running: list[Cluster] = []
         self.ready: dict[Warp, None] = {}  # a set, but with an order that the seed alone decides

@@ -208,6 +208,8 @@ class Session:
             self._mark_incomplete()
             for block in [*launch.aliases, *self.device.touched]:
                 block.written = None  # the CTAs that did not run might have written any of it
+        if run.error_output:
+            self.write(run.error_output.rstrip())
         seconds = clock.launch_seconds(self.device, launch, run, share)
         way = ("checked" if is_checked else "unchecked") + " in part" * (ctas is not None)
         return Outcome(run.output, seconds, run.fault), way

@@ -48,7 +48,10 @@ def ways(session):
 @pytest.mark.parametrize("mode", PRINTED)
 def test_a_program_prints_what_an_h100_does(mode, capfd):
     session, code = run(mode)
-    assert (capfd.readouterr().out, code) == (PRINTED[mode], 0)
+    printed = capfd.readouterr()
+    assert (printed.out, code) == (PRINTED[mode], 0)
+    failure = "void insist(int): block: [0,0,0], thread: [0,0,0] Assertion `value == 1` failed."
+    assert (failure in printed.err) == (mode == "sticky")
     assert [finding.kind for finding in session.errors] == ["assertion"] * (mode == "sticky")
 
 

@@ -28,7 +28,7 @@ def ways(session):
     return [dict(row.ways) for row in session.rows.values()]
 
 
-def test_tensors_are_where_a_script_put_them_until_the_block_ends(torch):
+def test_tensors_are_where_a_script_put_them_until_the_block_ends(torch, tmp_path):
     was_available = torch.cuda.is_available()
     with simulate("a100"):
         assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 0)
@@ -36,6 +36,8 @@ def test_tensors_are_where_a_script_put_them_until_the_block_ends(torch):
         there = [host.cuda(), host.to("cuda:0"), torch.zeros(2, device=0), host.cuda()[1:] + 1]
         there += [torch.nn.Linear(2, 2).to(device="cuda").weight, torch.empty_like(host.cuda())]
         there.append(torch.randn(2, device="cuda", generator=torch.Generator("cuda")))
+        torch.save(host, tmp_path / "host.pt")
+        there.append(torch.load(tmp_path / "host.pt", map_location="cuda", weights_only=True))
         with torch.device("cuda"):
             there.append(torch.ones(2))
         assert all(x.is_cuda and x.device == torch.device("cuda", 0) for x in there)

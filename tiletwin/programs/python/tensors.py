@@ -106,6 +106,13 @@ class CudaTensors(TorchFunctionMode):  # type: ignore[misc]
         place: Place = marks.setdefault("tiletwin_place", if_new or self.unmarked)
         return place
 
+    def restore(self, storage: Any, location: str) -> Any:
+        """For `torch.load`: take a storage that is to go to the GPU, and leave any other."""
+        if not is_cuda(location):
+            return None
+        vars(storage)["tiletwin_place"] = "cuda"
+        return storage
+
     def address(self, tensor: Tensor) -> int:
         """A tensor on the host keeps the host's address, which no kernel may use."""
         block = self.block_of(tensor)

@@ -87,6 +87,8 @@ def install(stack: ExitStack, session: Session, tensors: CudaTensors) -> None:
     )
     ranges = {name: _always(0) for name in ("range_push", "range_pop", "mark")}
     replace(stack, torch.cuda.nvtx, **ranges)
+    loaders = [(0, _always(None), tensors.restore), *torch.serialization._package_registry]
+    replace(stack, torch.serialization, _package_registry=loaders)
     replace(stack, torch.version, cuda=torch.version.cuda or "13.0")
     replace(stack, torch, Generator=_generator(), compile=_uncompiled(session))
     replace(stack, torch.amp.autocast, __init__=_autocast_on_cpu(torch.amp.autocast.__init__))
