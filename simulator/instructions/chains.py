@@ -5,6 +5,9 @@ put their arithmetic off until its result is needed, and the clusters of a batch
 mostly those of one large product, are put together again.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from tiletwin.reference.arithmetic.definition import Factors
@@ -21,11 +24,73 @@ from tiletwin.simulator.machine.scheduler import Machine
 # A chain holds its operands until it is worked out, so these bound its memory.
 LONGEST_CHAIN, LARGEST_CHAIN_BYTES = 64, 48 << 20
 
+_ONE_FOR_ALL = np.zeros(1, np.int64)
+
+
+class Tiles(NamedTuple):
+    """An operand of each cluster of a batch. A product's clusters have only a few between them."""
+
+    distinct: Factors  # [tile, rows, k]
+    which: Array  # each cluster's tile, or one entry for all
+
+    @classmethod
+    def of(cls, x: Factors) -> "Tiles":
+        """Keep one of each. A sample of its bits says which tiles to compare."""
+        if x.elements.ndim == 2 and (x.scales is None or x.scales.ndim == 2):
+            scales = None if x.scales is None else x.scales[None]
+            return cls(Factors(x.elements[None], scales, x.block), _ONE_FOR_ALL)
+        parts = [part.reshape(-1, *part.shape[-2:]) for part in x[:2] if part is not None]
+        count = max(map(len, parts))
+        parts = [np.broadcast_to(part, (count, *part.shape[1:])) for part in parts]
+        samples = np.hstack([bits(part)[:, ::7, ::13].reshape(count, -1) for part in parts])
+        firsts, which = _kinds(samples)
+        if not all(np.array_equal(bits(part)[firsts[which]], bits(part)) for part in parts):
+            firsts, which = _kinds(np.hstack([bits(part).reshape(count, -1) for part in parts]))
+        kept = [part[firsts] for part in parts]
+        return cls(Factors(kept[0], kept[1] if len(kept) > 1 else None, x.block), which)
+
+    @classmethod
+    def along_k(cls, links: Sequence["Tiles"]) -> "Tiles":
+        """Put the operands of successive instructions side by side."""
+        choices = np.stack(np.broadcast_arrays(*(link.which for link in links)), axis=1)
+        firsts, which = _kinds(choices)
+        chosen = [link.take(x) for link, x in zip(links, choices[firsts].T, strict=True)]
+        elements = np.concatenate([x.elements for x in chosen], -1)
+        scales = [x.scales for x in chosen if x.scales is not None]
+        block = chosen[0].block
+        return cls(Factors(elements, np.concatenate(scales, -1) if scales else None, block), which)
+
+    def take(self, tiles: Array | int) -> Factors:
+        x = self.distinct
+        return Factors(x.elements[tiles], None if x.scales is None else x.scales[tiles], x.block)
+
+    def stacked(self, tiles: Array) -> Factors:
+        """Some tiles as one matrix, each under the last."""
+        x = self.take(tiles)
+        scales = None if x.scales is None else x.scales.reshape(-1, x.scales.shape[-1])
+        return Factors(x.elements.reshape(-1, x.elements.shape[-1]), scales, x.block)
+
+    @property
+    def elements(self) -> Array:
+        """With a row for each cluster, unless all have the same."""
+        return self.take(self.which if len(self.which) > 1 else 0).elements
+
+    @property
+    def nbytes(self) -> int:
+        return self.distinct.elements.nbytes
+
+
+def _kinds(rows: Array) -> tuple[Array, Array]:
+    """The first of each kind of row, and each row's kind."""
+    kinds: dict[bytes, int] = {}
+    which = np.array([kinds.setdefault(row.tobytes(), len(kinds)) for row in rows])
+    return np.unique(which, return_index=True)[1], which
+
 
 def multiply_chain(
     machine: Machine,
-    a: Factors,
-    b: Factors,
+    a: Tiles,
+    b: Tiles,
     c: Array,
     links: int,
     instruction: str,
@@ -34,63 +99,40 @@ def multiply_chain(
     saturate: bool = False,
 ) -> Array:
     """Return c + a·bᵀ as `links` instructions give it, each of which takes the next part of K."""
-    batch, depth = machine.batch, a.elements.shape[-1] // links
-    if batch is None or not batch.followers:
-        a, b, c = _row(a, 0), _row(b, 0), leading(c, 2)
-    if c.dtype != FLOAT32 or depth * a.elements.itemsize < INSTRUCTION_DEPTH_BYTES:
-        for span in spans(links * depth, depth):  # the reference's sum has no such steps
-            left, right = a.elements[..., span], b.elements[..., span]
-            c = multiply(left, right, c, machine.gpu, instruction, saturate, kind)
+    batch, x, y = machine.batch, a.take(0), b.take(0)  # the leader's are always the first
+    depth = x.elements.shape[-1] // links
+    has_rows = c.ndim > 2 or len(a.distinct.elements) > 1 or len(b.distinct.elements) > 1
+    if batch is None or not (batch.followers and has_rows):
+        batch, c = None, leading(c, 2)
+    if c.dtype != FLOAT32 or depth * x.elements.itemsize < INSTRUCTION_DEPTH_BYTES:
+        left, right = (a.elements, b.elements) if batch else (x.elements, y.elements)
+        for k in spans(links * depth, depth):  # the reference's sum has no such steps
+            c = multiply(left[..., k], right[..., k], c, machine.gpu, instruction, saturate, kind)
         return c
-    x, y = (_row(operand, 0).depths(0, depth) for operand in (a, b))
-    first = check_instruction(
-        x.elements, y.elements, leading(c, 2), machine.gpu, instruction, kind, x.scales, y.scales
-    )
-    if batch is None or max(x.ndim for x in (c, *a[:2], *b[:2]) if x is not None) == 2:
-        return narrow(sum_products(first.arithmetic, a, b, c), FLOAT32)
+    p, q = x.depths(0, depth), y.depths(0, depth)
+    arithmetic = check_instruction(
+        p.elements, q.elements, leading(c, 2), machine.gpu, instruction, kind, p.scales, q.scales
+    ).arithmetic
+    if batch is None:
+        return narrow(sum_products(arithmetic, x, y, c), FLOAT32)
     total = np.array(np.broadcast_to(c, (batch.rows, *c.shape[-2:])), order="C")
-    _sum_rows(first.arithmetic, a, b, total, np.flatnonzero(batch.staying).tolist())
+    _sum_rows(arithmetic, a, b, total, np.flatnonzero(batch.staying).tolist())
     return narrow(total, FLOAT32)
 
 
-def _sum_rows(
-    arithmetic: Arithmetic, a: Factors, b: Factors, total: Array, rows: list[int]
-) -> None:
+def _sum_rows(arithmetic: Arithmetic, a: Tiles, b: Tiles, total: Array, rows: list[int]) -> None:
     """Add to each of `rows`. Those with one B are stacked, and stacks with one A set abreast."""
-    a_owner, b_owner = _first_alike(a, rows), _first_alike(b, rows)
+    count, m, n = total.shape
+    a_tiles, b_tiles = (np.broadcast_to(x.which, count) for x in (a, b))
     stacks: dict[int, list[int]] = {}
-    for row in sorted(rows, key=a_owner.__getitem__):
-        stacks.setdefault(b_owner[row], []).append(row)
-    blocks: dict[tuple[int, ...], list[list[int]]] = {}
+    for row in sorted(rows, key=a_tiles.item):
+        stacks.setdefault(b_tiles.item(row), []).append(row)
+    blocks: dict[bytes, list[list[int]]] = {}
     for stack in stacks.values():
-        blocks.setdefault(tuple(a_owner[row] for row in stack), []).append(stack)
-    _, m, n = total.shape
+        blocks.setdefault(a_tiles[stack].tobytes(), []).append(stack)
     for block in blocks.values():
         grid = np.array(block).T
-        left, right = _gathered(a, grid[:, 0].tolist()), _gathered(b, grid[0].tolist())
+        left, right = a.stacked(a_tiles[grid[:, 0]]), b.stacked(b_tiles[grid[0]])
         start = total[grid].swapaxes(1, 2).reshape(len(grid) * m, -1)
         sums = sum_products(arithmetic, left, right, start)
         total[grid] = sums.reshape(len(grid), m, -1, n).swapaxes(1, 2)
-
-
-def _first_alike(x: Factors, rows: list[int]) -> dict[int, int]:
-    """For each row, an early one with the same operand. A sample of its bits says where to look."""
-    seen: dict[bytes, int] = {}
-    owners = {}
-    parts = [bits(part) for part in x[:2] if part is not None and part.ndim > 2]
-    for row in rows:
-        first = seen.setdefault(b"".join(part[row, ::7, ::13].tobytes() for part in parts), row)
-        is_same = first == row or all(np.array_equal(part[row], part[first]) for part in parts)
-        owners[row] = first if is_same else row
-    return owners
-
-
-def _row(x: Factors, row: int) -> Factors:
-    elements = x.elements if x.elements.ndim == 2 else x.elements[row]
-    scales = x.scales if x.scales is None or x.scales.ndim == 2 else x.scales[row]
-    return Factors(elements, scales, x.block)
-
-
-def _gathered(x: Factors, rows: list[int]) -> Factors:
-    elements, scales, *_ = zip(*(_row(x, row) for row in rows), strict=True)
-    return Factors(np.vstack(elements), None if x.scales is None else np.vstack(scales), x.block)

@@ -16,6 +16,7 @@ from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.instructions.chains import (
     LARGEST_CHAIN_BYTES,
     LONGEST_CHAIN,
+    Tiles,
     multiply_chain,
 )
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
@@ -135,7 +136,14 @@ class _Pending:
         rows = [[x for slots in row for x in chains[slots].c] for row in zip(*block, strict=True)]
         c, links = _matrix(rows, form.c), len(left[0].a) // form.a.count
         total = multiply_chain(
-            warp.machine, a, b, c, links, "mma", kind=form.kind, saturate=form.saturate
+            warp.machine,
+            Tiles.of(a),
+            Tiles.of(b),
+            c,
+            links,
+            "mma",
+            kind=form.kind,
+            saturate=form.saturate,
         )
         fragment = form.c.fragment
         height, width = fragment.shape

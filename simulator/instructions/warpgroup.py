@@ -25,6 +25,7 @@ from tiletwin.simulator.core.waits import Signal
 from tiletwin.simulator.instructions.chains import (
     LARGEST_CHAIN_BYTES,
     LONGEST_CHAIN,
+    Tiles,
     multiply_chain,
 )
 from tiletwin.simulator.instructions.operand_tiles import read_operand, undefined_rows
@@ -93,9 +94,10 @@ class Wgmma:
         self.doubt: Doubt | None = None  # the sums [row, column] that undefined operands spoil
         self.is_complete = False
         self.completed = Signal()
-        self._operands: tuple[Array, ...] = ()
+        self._operands: tuple[Tiles, ...] = ()
         self._continues: Wgmma | None = None  # the wgmma whose whole result it adds to, or else
         self._start: list[list[Array]] | None = None  # each warp's registers that it adds to
+        self._columns: Array = _ZERO  # of a sparse A
         self._chain_length = 1
         self._results: list[list[Array]] | None = None
 
@@ -103,11 +105,11 @@ class Wgmma:
         form, first = self.form, self.parts[0]
         a = self._fetch(form.a, _decode(first.descriptors[0]), ROWS, "A", access)
         b = self._fetch(form.b, _decode(first.descriptors[-1]), form.n, "B", access)
-        self._operands = a, b
         if form.sparsity:
             rest = _decode(first.descriptors[-1]).second_half(form.b.major)
             b = joined([b, self._fetch(form.b, rest, form.n, "B", access)], -1)
-            self._operands = a, b, np.vstack([self.parts[x].columns for x in range(WARPS)])
+            self._columns = np.vstack([self.parts[x].columns for x in range(WARPS)])
+        self._operands = Tiles.of(Factors(a)), Tiles.of(Factors(b))
         earlier, operand_bytes = first.c, sum(x.nbytes for x in self._operands)
         for part in self.parts.values():
             source = part.c[0] if isinstance(part.c, list) else part.c
@@ -193,11 +195,11 @@ class Wgmma:
         c = _matrix(start, form.d_type, fragment)
         links = [wgmma._operands for wgmma in reversed(chain)]
         if form.sparsity:
-            for a, b, columns in links:
-                c = multiply(*facing(a, b, c, columns), self._machine.gpu, "wgmma", form.saturate)
-                c = c[..., 0, :]
+            for (a, b), wgmma in zip(links, reversed(chain), strict=True):
+                operands = facing(a.elements, b.elements, c, wgmma._columns)
+                c = multiply(*operands, self._machine.gpu, "wgmma", form.saturate)[..., 0, :]
         else:
-            x, y = (Factors(joined(parts, -1)) for parts in zip(*links, strict=True))
+            x, y = (Tiles.along_k(parts) for parts in zip(*links, strict=True))
             c = multiply_chain(self._machine, x, y, c, len(links), "wgmma", saturate=form.saturate)
         values = np.split(fragment.to_registers(c), WARPS, axis=-2)
         self._results, self._start = [list(as_registers(x)) for x in values], None

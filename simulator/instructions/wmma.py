@@ -13,7 +13,7 @@ from tiletwin.reference.base.element_types import FLOAT16, FLOAT32, Array, DType
 from tiletwin.reference.layouts.fragments import WARP_THREADS, Fragment, tile_cores
 from tiletwin.reference.layouts.swizzle import CHUNK_BYTES
 from tiletwin.simulator.core.lanes import Lanes, lanes_of
-from tiletwin.simulator.instructions.chains import multiply_chain
+from tiletwin.simulator.instructions.chains import Tiles, multiply_chain
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
 from tiletwin.simulator.instructions.loads import (
     from_registers,
@@ -158,7 +158,7 @@ def multiply_fragments(d: Decoder) -> Action:
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, "wmma.mma")
         a, b, c = (source.get(warp) for source in sources)
-        factors, links = (Factors(a), Factors(b)), shape[2] // depth
+        factors, links = (Tiles.of(Factors(a)), Tiles.of(Factors(b))), shape[2] // depth
         result.set(warp, multiply_chain(warp.machine, *factors, c, links, "mma", saturate=saturate))
 
     return run

@@ -198,7 +198,7 @@ class Allocation(Memory):
     @staticmethod
     def _flags(written: Array, offsets: Array, size: int) -> Array:
         """Whether each byte [..., piece, size] has been written."""
-        pieces = _in_pieces(written, size).take(offsets >> SHIFTS[size])
+        pieces: Array = _in_pieces(written, size).take(offsets >> SHIFTS[size])
         return pieces.view(bool).reshape(*pieces.shape, size)
 
     def _stray(self, offset: int, size: int, what: str) -> Trap:

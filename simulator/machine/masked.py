@@ -29,7 +29,7 @@ class Crowd:
     @cached_property
     def lanes(self) -> Lanes:
         """Those that are here in any cluster."""
-        return lanes_where(self.mask.any(axis=0))
+        return lanes_where(np.logical_or.reduce(self.mask))
 
     @cached_property
     def _first_rows(self) -> Array:

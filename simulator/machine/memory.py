@@ -113,7 +113,8 @@ class Memory(MemoryView):
 
     def peek(self, offsets: Array, size: int) -> Array:
         """Read with no check."""
-        return self._pieces(size).take(offsets >> SHIFTS[size], 0)
+        data: Array = self._pieces(size).take(offsets >> SHIFTS[size], 0)
+        return data
 
     def poke(self, offsets: Array, data: Array) -> None:
         """Write with no check."""

@@ -131,7 +131,7 @@ class SharedMemory(Memory, SharedView):
     def peek(self, offsets: Array, size: int) -> Array:
         if self._rows is None:
             return super().peek(offsets, size)
-        pieces = self._rows.view(piece_type(size)).take(offsets >> SHIFTS[size], axis=1)
+        pieces: Array = self._rows.view(piece_type(size)).take(offsets >> SHIFTS[size], axis=1)
         return pieces.view(np.uint8).reshape(*pieces.shape, size)
 
     def put(self, offsets: Array, data: Array, access: "WarpAccess") -> None:

@@ -68,7 +68,7 @@ def elementwise(scale: int) -> Workload:
 
 
 def transpose(scale: int) -> Workload:
-    x, sizes = normal(scale * 1024, 1024), np.int32([scale * 1024, 1024])
+    x, sizes = normal(scale * 1024, 1024), (np.int32(scale * 1024), np.int32(1024))
     return _launch(_SOURCE, "transpose", x, x, *sizes, grid=(32, 32 * scale), block=(32, 8))
 
 

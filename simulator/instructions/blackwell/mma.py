@@ -3,7 +3,6 @@
 The arithmetic is the reference's. This file only finds the numbers that go into it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 
@@ -59,6 +58,7 @@ from tiletwin.simulator.instructions.blackwell.tensor_memory import (
 from tiletwin.simulator.instructions.chains import (
     LARGEST_CHAIN_BYTES,
     LONGEST_CHAIN,
+    Tiles,
     multiply_chain,
 )
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
@@ -216,7 +216,7 @@ class _Mma:
             memory.catch_up()
             old = memory.peek(index, region.columns)
             chain = memory.postponed = _Chain(self, memory, index, region.columns, old)
-        chain.links.append((left, right))
+        chain.links.append((Tiles.of(left), list(map(Tiles.of, right))))
         if len(chain.links) == 1 and fields.kind != "i8":
             _check_types(cta.machine.gpu, fields, left, right[0])
         if skips:
@@ -335,11 +335,11 @@ class _Chain:
     index: Index
     columns: slice
     old: Array  # the cells before the first
-    links: list[tuple[Factors, list[Factors]]] = field(default_factory=list)
+    links: list[tuple[Tiles, list[Tiles]]] = field(default_factory=list)
 
     def takes(self, mma: _Mma, b: list[Factors]) -> bool:
         a_before, b_before = self.links[0]
-        held = len(self.links) * (a_before.elements.nbytes + b_before[0].elements.nbytes)
+        held = len(self.links) * (a_before.nbytes + b_before[0].nbytes)
         return (
             _arithmetic_of(mma) == _arithmetic_of(self.first)
             and len(b) == len(b_before)
@@ -355,12 +355,12 @@ class _Chain:
             c = np.zeros(c.shape[-2:], c.dtype)
         elif first.halvings:
             c = c * fields.d_type.type(2.0**-first.halvings)
-        a = _along_k([left for left, _ in self.links])
-        copies = [_along_k(x) for x in zip(*(right for _, right in self.links), strict=True)]
+        a = Tiles.along_k([left for left, _ in self.links])
+        copies = [Tiles.along_k(x) for x in zip(*(right for _, right in self.links), strict=True)]
         parts = [
             multiply_chain(
                 self.memory.cta.machine,
-                a.rows(rows),
+                a._replace(distinct=a.distinct.rows(rows)),
                 b,
                 c[..., rows, :],
                 len(self.links),
@@ -388,12 +388,6 @@ def _arithmetic_of(mma: _Mma) -> tuple[object, ...]:
     x = mma.fields
     types = x.a_type, x.b_type, x.d_type, x.scale_type
     return mma.d, mma.scales_per_row, x.m, x.n, x.kind, x.saturate, *types
-
-
-def _along_k(links: Sequence[Factors]) -> Factors:
-    scales = [link.scales for link in links if link.scales is not None]
-    elements = joined([link.elements for link in links], -1)
-    return Factors(elements, joined(scales, -1) if scales else None, links[0].block)
 
 
 def _place(address: int, rows: int, n: int, group: int) -> tuple[Index, Region]:
