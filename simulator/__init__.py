@@ -4,11 +4,13 @@ from tiletwin.simulator.calls.checked_matmul import grouped_matmul, grouped_swig
 from tiletwin.simulator.calls.checked_quantize import quantize
 from tiletwin.simulator.calls.device import Device
 from tiletwin.simulator.calls.launch import launch
+from tiletwin.simulator.calls.profile import profile, profile_matmul
 from tiletwin.simulator.calls.run import BarrierState, Run, Stop
 from tiletwin.simulator.core.findings import Finding, KernelError, SourceLine
 from tiletwin.simulator.core.streams import Stream
 from tiletwin.simulator.core.timeline import Event
 from tiletwin.simulator.machine.blocks import Uninitialized
+from tiletwin.simulator.timing.report import Profile
 
 __all__ = [
     "BarrierState",
@@ -16,6 +18,7 @@ __all__ = [
     "Event",
     "Finding",
     "KernelError",
+    "Profile",
     "Run",
     "SourceLine",
     "Stop",
@@ -25,6 +28,8 @@ __all__ = [
     "grouped_swiglu",
     "launch",
     "matmul",
+    "profile",
+    "profile_matmul",
     "quantize",
     "swiglu",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from tiletwin.hw.program.geometry import check_geometry
 from tiletwin.hw.program.launches import Launch, View
 from tiletwin.reference import Epilogue, InvalidTypeError, Quantized, Ring
 from tiletwin.reference.base.element_types import OPERAND_TYPES, DType, as_dtype
+from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.base.occupancy import occupancy
 from tiletwin.reference.kernels.blackwell.choice import plan_for
@@ -24,6 +25,9 @@ from tiletwin.reference.kernels.multistage.plan import MultistagePlan
 from tiletwin.reference.layouts.shared_memory import SharedMemoryPlan
 from tiletwin.reference.problem import Operand
 from tiletwin.reference.scaling.formats import FORMATS
+from tiletwin.simulator.calls.profile import profile_product
+
+_MOST_ELEMENTS = 2**28
 
 
 def placeholder(kind: str, shape: tuple[int, ...], what: str = "--dtype") -> Operand:
@@ -76,6 +80,26 @@ def describe(
     if gpu.family_capability == 100:
         yield ""
         yield "These kernels are compiled and simulated, but have not run on a Blackwell."
+
+
+def predicted_seconds(
+    product: Product[Any], a: Operand, b: Operand, epilogue: Epilogue | None
+) -> float:
+    """The time of all the call's kernels, for placeholders."""
+    problem = product.problem
+    m, n, k = problem.m, problem.n, problem.k
+    if max(m * k, n * k, m * n) > _MOST_ELEMENTS:
+        raise InvalidValueError(
+            f"{m} × {n} × {k} has a matrix of over {_MOST_ELEMENTS:,} elements, which is more "
+            "than a prediction takes. Scale the time of a smaller shape."
+        )
+    return sum(x.seconds for x in profile_product(product, _dense(a), _dense(b), epilogue))
+
+
+def _dense(x: Operand) -> Operand:
+    if isinstance(x, Quantized):
+        return replace(x, data=_dense(x.data), scales=_dense(x.scales))
+    return np.zeros(x.shape, x.dtype)
 
 
 def _memory_rows(memory: SharedMemoryPlan) -> list[Sequence[object]]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from tiletwin.hw.program.launches import Argument, Lower, Scalar, TensorMap, View
+from tiletwin.hw.program.launches import Argument, Lower, Program, Scalar, TensorMap, View
 from tiletwin.reference.base.arrays import AnyArray, like, to_numpy
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.gpus import Gpu
@@ -33,16 +34,39 @@ def run(
 
     The arrays keep their strides and alignment, as a GPU's do, and so take the same kernels.
     """
+    program, memory, launches = bound_launches(named, lower, gpu)
+    fresh = (*program.outputs, *program.scratch_bytes)
+    blanks = {name: Uninitialized(memory[name]) for name in fresh if memory[name].size}
+    for index, (kernel, keywords) in enumerate(zip(program.launches, launches, strict=True)):
+        finished = launch(
+            **keywords,
+            seed=seed,
+            uninitialized=[blanks[name] for name in kernel.array_names if name in blanks],
+            buffers=kernel.buffers,
+            overlaps_previous=kernel.overlaps_previous,
+            replay=replay,
+            assemble=False,  # our tests assemble every kernel
+            max_steps=None,  # a persistent CTA's work grows with the problem
+            progress=_share(progress, index, len(program.launches)),
+        )
+        if runs is not None:
+            runs.append(finished)
+        finished.raise_on_error()
+    return {name: like(memory[name], named[next(iter(memory))]) for name in program.outputs}
+
+
+def bound_launches(
+    named: Named, lower: Lower, gpu: Gpu
+) -> tuple[Program, dict[str, Array], list[dict[str, Any]]]:
+    """Return the program, its arrays by name, and the keywords that describe each launch."""
     memory = {name: _input(name, x) for name, x in named.items() if not isinstance(x, float)}
     views: dict[str, View | Scalar] = {name: Scalar(name) for name in named}
     program = lower(gpu, views | {name: View.of(name, x) for name, x in memory.items()})
-    template = named[next(iter(memory))]
 
     # NaN, so that an output which no kernel writes cannot pass for a zero.
     fresh = {name: _all_ones(view) for name, view in program.outputs.items()}
     fresh |= {name: np.zeros(size, np.uint8) for name, size in program.scratch_bytes.items()}
     memory |= fresh
-    blanks = {name: Uninitialized(array) for name, array in fresh.items() if array.size}
 
     def bind(argument: Argument) -> object:
         match argument:
@@ -57,29 +81,12 @@ def run(
                 return tuple(map(bind, argument))
         return argument
 
-    for index, kernel in enumerate(program.launches):
-        finished = launch(
-            kernel.source,
-            kernel.entry,
-            grid=kernel.grid,
-            block=kernel.block,
-            args=[bind(argument) for argument in kernel.args],
-            shared_bytes=kernel.shared_bytes,
-            cluster=kernel.cluster,
-            gpu=gpu,
-            seed=seed,
-            uninitialized=[blanks[name] for name in kernel.array_names if name in blanks],
-            buffers=kernel.buffers,
-            overlaps_previous=kernel.overlaps_previous,
-            replay=replay,
-            assemble=False,  # our tests assemble every kernel
-            max_steps=None,  # a persistent CTA's work grows with the problem
-            progress=_share(progress, index, len(program.launches)),
-        )
-        if runs is not None:
-            runs.append(finished)
-        finished.raise_on_error()
-    return {name: like(memory[name], template) for name in program.outputs}
+    launches = [
+        {"kernel": x.source, "entry": x.entry, "grid": x.grid, "block": x.block, "gpu": gpu}
+        | {"args": list(map(bind, x.args)), "shared_bytes": x.shared_bytes, "cluster": x.cluster}
+        for x in program.launches
+    ]
+    return program, memory, launches
 
 
 def _all_ones(view: View) -> Array:

@@ -15,6 +15,7 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.reference.base.gpus import Gpu, find_gpu
 from tiletwin.simulator.calls.launch import launch
+from tiletwin.simulator.calls.profile import profile
 from tiletwin.simulator.calls.run import Run
 from tiletwin.simulator.checks.stream_races import StreamRaces, Work
 from tiletwin.simulator.core.findings import (
@@ -34,6 +35,7 @@ from tiletwin.simulator.loader.variables import module_variables
 from tiletwin.simulator.machine.address_space import AddressSpace, LaunchMemory
 from tiletwin.simulator.machine.blocks import Block
 from tiletwin.simulator.machine.regions import MAX_ALLOCATION_BYTES, allocation_address
+from tiletwin.simulator.timing.report import Profile
 
 Touched = Mapping[Block, Sequence[Touch]]
 
@@ -100,6 +102,12 @@ class Device:
         memory = LaunchMemory(self.space, on_end, self._last_written.get(queue, ()))
         options.setdefault("waive", self._waive)
         return launch(kernel, entry, gpu=self.gpu, memory=memory, **options)
+
+    def profile(
+        self, kernel: str | os.PathLike[str] | Source, entry: str, **options: Any
+    ) -> Profile:
+        """Predict a launch's time, with the arguments of `simulator.profile`. Nothing changes."""
+        return profile(kernel, entry, gpu=self.gpu, memory=LaunchMemory(self.space), **options)
 
     def address(self, array: Array) -> int:
         """The address at which this device's kernels find an array's first element."""

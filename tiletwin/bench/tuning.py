@@ -9,6 +9,7 @@ from typing import Any
 from tiletwin import hw, reference
 from tiletwin.bench.operands import has_reference_bits, normal
 from tiletwin.bench.timing import require_torch, time_on_gpu
+from tiletwin.planning import placeholder, predicted_seconds
 from tiletwin.reference.base.progress import Progress
 from tiletwin.reference.calls.checking import check_matmul
 from tiletwin.reference.kernels.family import Config, Product
@@ -20,7 +21,7 @@ from tiletwin.reference.kernels.registry import configure, family_of
 class Trial:
     config: Config
     seconds: float
-    same_bits: bool
+    same_bits: bool | None  # None where the time is only predicted
 
     @property
     def summary(self) -> str:
@@ -41,7 +42,7 @@ def tune_shape(
     gpu, torch, (m, n, k) = hw.current_gpu(), require_torch(), shape
     a, b = normal(kinds[0], m, k), normal(kinds[1], n, k)
     product = check_matmul(a, b, gpu=gpu, transpose_b=True)
-    configs = list(islice(dict.fromkeys([product.config, *_candidates(product, limit)]), limit))
+    configs = _configs(product, limit)
     calls = {str(index): partial(hw.matmul, a, b, config) for index, config in enumerate(configs)}
 
     # The reference vouches for a corner. Configs that share an instruction must agree on the rest.
@@ -56,6 +57,25 @@ def tune_shape(
         progress(len(verdicts) / (len(configs) + 1))
     times = time_on_gpu(calls, rounds=10).values()
     return [Trial(*trial) for trial in zip(configs, times, verdicts, strict=True)]
+
+
+def rank_shape(
+    shape: tuple[int, int, int], kinds: tuple[str, str], gpu: str, limit: int, progress: Progress
+) -> list[Trial]:
+    """The same with no GPU, by the timing model."""
+    m, n, k = shape
+    a, b = placeholder(kinds[0], (m, k)), placeholder(kinds[1], (n, k), "--b-dtype")
+    product, trials = check_matmul(a, b, gpu=gpu, transpose_b=True), []
+    configs = _configs(product, limit)
+    for config in configs:
+        seconds = predicted_seconds(configure(product.problem, config), a, b, None)
+        trials.append(Trial(config, seconds, None))
+        progress(len(trials) / len(configs))
+    return trials
+
+
+def _configs(product: Product[Any], limit: int) -> list[Config]:
+    return list(islice(dict.fromkeys([product.config, *_candidates(product, limit)]), limit))
 
 
 def _candidates(product: Product[Any], limit: int) -> Iterator[Config]:

@@ -2,7 +2,19 @@
 
 import typer
 
-from tiletwin.cli import bench, check, compare, info, inspect, plan, quantize, record, run, tune
+from tiletwin.cli import (
+    bench,
+    check,
+    compare,
+    info,
+    inspect,
+    plan,
+    profile,
+    quantize,
+    record,
+    run,
+    tune,
+)
 from tiletwin.reference.base.errors import TiletwinError
 
 app = typer.Typer(
@@ -18,6 +30,7 @@ for command in (
     info.info,
     plan.plan,
     check.check,
+    profile.profile,
     inspect.inspect,
     quantize.quantize,
     tune.tune,

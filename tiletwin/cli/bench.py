@@ -1,5 +1,6 @@
 """`tiletwin bench`: measure what docs/performance.md reports."""
 
+import json
 import statistics
 from collections.abc import Callable, Iterable
 from enum import StrEnum
@@ -24,6 +25,7 @@ class Part(StrEnum):
     REFERENCE = "reference"
     SIMULATOR = "simulator"
     CPU = "cpu"
+    CALIBRATE = "calibrate"
 
 
 def bench(
@@ -31,9 +33,12 @@ def bench(
         list[Part] | None, typer.Argument(show_default="all that this machine can run")
     ] = None,
 ) -> None:
-    """Time tiletwin against its peers. The parts from matmul to quantize need a GPU and torch."""
-    for part in parts or Part:
-        typer.echo(f"\n# {part.value}")
+    """Time tiletwin against its peers. The parts from matmul to quantize need a GPU and torch.
+
+    `calibrate` measures this GPU for `tiletwin profile`, and prints the table as JSON.
+    """
+    for part in parts or [part for part in Part if part != Part.CALIBRATE]:
+        typer.echo(f"\n# {part.value}", err=part == Part.CALIBRATE)
         try:
             _PARTS[part]()
         except hw.UnavailableError as error:
@@ -157,6 +162,12 @@ def _cpu() -> None:
     print_table(("case", "shape", "threads", "GOP/s", "ratio"), rows)
 
 
+def _calibrate() -> None:
+    from tiletwin.bench.calibrate import calibrate
+
+    typer.echo(json.dumps(calibrate(), indent=1))
+
+
 _PARTS: dict[Part, Callable[[], None]] = {
     Part.MATMUL: _matmul,
     Part.LAYERS: _layers,
@@ -166,4 +177,5 @@ _PARTS: dict[Part, Callable[[], None]] = {
     Part.REFERENCE: _reference,
     Part.SIMULATOR: _simulator,
     Part.CPU: _cpu,
+    Part.CALIBRATE: _calibrate,
 }

@@ -8,11 +8,13 @@ from typing import Annotated, Any
 import typer
 
 from tiletwin import reference
-from tiletwin.planning import describe, placeholder
+from tiletwin.cli.display import duration
+from tiletwin.planning import describe, placeholder, predicted_seconds
 from tiletwin.reference import Epilogue, InvalidValueError, Quantized
 from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 from tiletwin.reference.kernels.family import Product
 from tiletwin.reference.scaling.formats import FORMATS
+from tiletwin.simulator.timing.hardware import hardware_of
 
 _CLASSES = ("MatmulConfig", "BlockScaledMatmulConfig", "FusedSwiGLUMatmulConfig")
 _SYNONYMS = {"BlockScaledSmem": _CLASSES[1], "SwiGLUKernelConstants": _CLASSES[2]}
@@ -35,12 +37,13 @@ def plan(
     out_dtype: Annotated[str | None, typer.Option(help="The output's element type.")] = None,
     transpose_b: Annotated[bool, typer.Option("--transpose-b", help="B is [N, K].")] = False,
     swiglu: Annotated[bool, typer.Option("--swiglu", help="Plan the fused SwiGLU.")] = False,
+    time: Annotated[bool, typer.Option(help="Predict the time, which takes seconds.")] = True,
     changes: Annotated[
         list[str] | None,
         typer.Option("--set", help="FIELD=VALUE, such as block_tile_shape=64x128x32. Repeatable."),
     ] = None,
 ) -> None:
-    """Print a config's memory map, barriers, threads, registers, grid and waves. Needs no GPU.
+    """Print a config's memory map, barriers, threads, registers, waves and time. Needs no GPU.
 
     Example: tiletwin plan ampere_256x128_3 --gpu a100 --shape 1000x4096x4096
     """
@@ -69,8 +72,17 @@ def plan(
         return check_matmul(a, b, chosen, transpose_b=transpose_b, **keywords)
 
     chosen = _build(name, values, product_for(None))
-    lines = describe(product_for(chosen), a, b, Epilogue(bias=bias))
-    typer.echo("\n".join(lines))
+    call = product_for(chosen), a, b, Epilogue(bias=bias)
+    typer.echo("\n".join(describe(*call)))
+    if time:
+        try:
+            seconds = predicted_seconds(*call)
+        except InvalidValueError as error:
+            typer.echo(f"\nNo time is predicted: {error}")
+            return
+        caveat = "" if hardware_of(call[0].problem.gpu).calibrated else " (not calibrated)"
+        rate = 2 * m * n * k / seconds / 1e12
+        typer.echo(f"\nPredicted time: {duration(seconds)}, or {rate:,.1f} TFLOP/s{caveat}")
 
 
 def _build(name: str, values: dict[str, Any], product: Product[Any]) -> Any:

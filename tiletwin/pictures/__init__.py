@@ -5,6 +5,7 @@ Each function returns a `Picture`: a matplotlib figure that shows itself in Jupy
 """
 
 from tiletwin.pictures.canvas import Picture
+from tiletwin.pictures.cycles import cycles
 from tiletwin.pictures.floats import float_bits, mismatch, tensor_core_step
 from tiletwin.pictures.memory import memory_map
 from tiletwin.pictures.orders import loop_order, packed_b, tile_order
@@ -17,6 +18,7 @@ __all__ = [
     "Picture",
     "banks",
     "bars",
+    "cycles",
     "float_bits",
     "fragment",
     "loop_order",

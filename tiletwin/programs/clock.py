@@ -1,33 +1,49 @@
 """How much simulated time each kind of work takes. Events and `do_bench` read nothing else."""
 
+import re
+
 from tiletwin.programs.launches import Launch
-from tiletwin.programs.properties import card
+from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.base.gpus import Gpu
-from tiletwin.simulator import Device, Run
+from tiletwin.simulator import Device
+from tiletwin.simulator.timing.hardware import hardware_of
 
 CAVEAT = (
-    "the program read the GPU's clock. Its times are rough estimates from counts of instructions "
-    "and bytes, and not measurements."
+    "the program read the GPU's clock. Its times are predictions for a cold L2, not measurements."
 )
-LAUNCH_SECONDS = 2e-6
+LAUNCH_SECONDS = 2e-6  # what an event sees of the shortest work
 
-_SCHEDULERS = 4
 _HOST_LINK_BYTES_PER_SECOND = 50e9
+_LIBRARY_EFFICIENCY = 0.75  # the share of the peak at which a large cuBLAS matmul runs
+_FLOAT32_FLOPS = 256  # for each SM and cycle
+_USES_HEAP = re.compile(r"\.extern\s+\.func[^;]*\b(malloc|free)\b")
 
 
-def launch_seconds(device: Device, launch: Launch, run: Run, share: float) -> float:
-    """The time of a whole launch, of whose CTAs `run` had this `share`."""
-    issued = device.gpu.sm_count * _SCHEDULERS * card(device.gpu).clock_mhz * 1e6
-    return LAUNCH_SECONDS + run.steps / share / issued
+def launch_seconds(device: Device, launch: Launch) -> float | None:
+    """Predict a launch that is about to run, or return None where that cannot be done."""
+    if _USES_HEAP.search(launch.source.text):
+        return None  # tracing would leave the heap changed
+    try:
+        return device.profile(
+            launch.source,
+            launch.entry,
+            grid=launch.grid,
+            block=launch.block,
+            args=launch.args,
+            shared_bytes=launch.shared_bytes,
+            cluster=launch.cluster,
+        ).seconds
+    except TiletwinError:
+        return None  # the launch itself reports any fault
 
 
 def copy_seconds(gpu: Gpu, size: int, stays_on_device: bool) -> float:
-    figures = card(gpu)
-    # Memory moves a word on both edges of its clock, and a copy both reads and writes it.
-    own = figures.memory_clock_mhz * 1e6 * figures.bus_bits / 8
-    return LAUNCH_SECONDS + size / (own if stays_on_device else _HOST_LINK_BYTES_PER_SECOND)
+    both_ways = hardware_of(gpu).dram_bytes_per_second / 2
+    return LAUNCH_SECONDS + size / (both_ways if stays_on_device else _HOST_LINK_BYTES_PER_SECOND)
 
 
 def gemm_seconds(gpu: Gpu, flops: int, on_tensor_cores: bool) -> float:
-    per_clock = (3072 if gpu.capability in (90, 100) else 1024) if on_tensor_cores else 192
-    return LAUNCH_SECONDS + flops / (gpu.sm_count * per_clock * card(gpu).clock_mhz * 1e6)
+    hardware = hardware_of(gpu)
+    per_cycle = hardware.tensor_flops if on_tensor_cores else _FLOAT32_FLOPS
+    peak = gpu.sm_count * per_cycle * hardware.tensor_clock_hz
+    return LAUNCH_SECONDS + flops / (_LIBRARY_EFFICIENCY * peak)

@@ -53,5 +53,5 @@ class Launch:
 
 class Outcome(NamedTuple):
     output: str  # what it printed
-    seconds: float  # of simulated time
+    seconds: float | None  # predicted, where that could be done
     fault: Finding | None = None  # what ended it early

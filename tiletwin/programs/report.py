@@ -6,6 +6,7 @@ from typing import Any
 from tiletwin.programs.session import INCOMPLETE, Row, Session
 from tiletwin.simulator import Finding, SourceLine
 from tiletwin.simulator.core.findings import summary as count_findings
+from tiletwin.simulator.timing.report import duration
 
 JSON_VERSION = 1
 MAX_ROWS = 20
@@ -46,7 +47,7 @@ def as_json(session: Session, exit_code: int) -> dict[str, Any]:
         "waived": list(map(_finding, session.device.waived)),
         "launches": [
             {"name": row.name, "shape": row.shape, **_line(row.where), "count": dict(row.ways)}
-            | {"simulated_seconds": row.seconds}
+            | {"predicted_seconds": row.seconds}
             for row in session.rows.values()
         ],
         "remarks": session.remarks,
@@ -54,11 +55,12 @@ def as_json(session: Session, exit_code: int) -> dict[str, Any]:
 
 
 def _table(rows: list[Row]) -> list[str]:
-    cells = [("kernel", "size", "first at", "launches", "took")]
+    cells = [("kernel", "size", "first at", "launches", "predicted", "simulated in")]
     for row in rows:
         ways = ", ".join(f"{count} {way}" for way, count in row.ways.items())
         where = str(row.where) if row.where.line else ""
-        cells.append((row.name[:_NAME_WIDTH], row.shape, where, ways, f"{row.host_seconds:.1f} s"))
+        times = duration(row.seconds) if row.seconds else "none", f"{row.host_seconds:.1f} s"
+        cells.append((row.name[:_NAME_WIDTH], row.shape, where, ways, *times))
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
 

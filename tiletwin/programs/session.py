@@ -36,7 +36,7 @@ class Row:
     shape: str
     where: SourceLine
     ways: Counter[str] = field(default_factory=Counter)
-    seconds: float = 0.0  # of simulated time, for the latest of them
+    seconds: float | None = None  # predicted, for the latest of them
     host_seconds: float = 0.0
 
 
@@ -161,7 +161,7 @@ class Session:
             uses_heap = any(block.kind == "heap" for block in self.device.touched)
             if outcome.fault is None and not uses_heap and self.device.space.heap_used == heap:
                 turn.remember(outcome)
-        self.device.spend(outcome.seconds, stream)
+        self.device.spend(outcome.seconds or 0, stream)
         if (symbol, shape) not in self.rows:
             self.rows[symbol, shape] = Row(name, shape, self.device.locate())
         row = self.rows[symbol, shape]
@@ -180,7 +180,8 @@ class Session:
         }
         self.matched |= matches
         is_checked = bool(matches) or not self.patterns
-        ctas, share = self._choose_ctas(launch)
+        ctas = self._choose_ctas(launch)
+        seconds = clock.launch_seconds(self.device, launch)
         for block, alias in launch.aliases.items():
             block.alias = alias
         try:
@@ -210,7 +211,8 @@ class Session:
                 block.written = None  # the CTAs that did not run might have written any of it
         if run.error_output:
             self.write(run.error_output.rstrip())
-        seconds = clock.launch_seconds(self.device, launch, run, share)
+        if seconds is None and run.fault is None:
+            self.say(f"no time could be predicted for {launch.name}, so events count none for it.")
         way = ("checked" if is_checked else "unchecked") + " in part" * (ctas is not None)
         return Outcome(run.output, seconds, run.fault), way
 
@@ -232,19 +234,19 @@ class Session:
             kept.append(finding)
         return kept
 
-    def _choose_ctas(self, launch: Launch) -> tuple[list[Dim3] | None, float]:
-        """The CTAs to run, or None for all, and their share of the grid."""
+    def _choose_ctas(self, launch: Launch) -> list[Dim3] | None:
+        """The CTAs to run, or None for all."""
         cluster = launch.cluster or (1, 1, 1)
         chosen = {tuple(i // n for i, n in zip(x, cluster, strict=True)) for x in launch.corners()}
         share = len(chosen) * math.prod(cluster) / math.prod(launch.grid)
         if not self.sample or share == 1:
-            return None, 1
+            return None
         if launch.may_wait_for_other_ctas(
             load_kernel(launch.source, launch.entry, self.device.gpu)
         ):
             self.say(f"{launch.name} runs whole, since its CTAs may wait for each other.")
-            return None, 1
-        return launch.corners(), share
+            return None
+        return launch.corners()
 
     def _mark_incomplete(self) -> None:
         self.is_incomplete = True

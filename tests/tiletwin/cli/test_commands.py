@@ -155,7 +155,7 @@ def test_info_says_why_a_side_does_not_work(run, no_gpu):
     assert re.search(r"simulator +yes +NVRTC 13", out)
 
 
-@pytest.mark.parametrize("words", [["tune", "8", "8", "8"], ["bench", "matmul"], ["record"]])
+@pytest.mark.parametrize("words", [["bench", "calibrate"], ["bench", "matmul"], ["record"]])
 def test_commands_that_need_a_gpu_say_so(run, no_gpu, words):
     code, _, err = run(*words)
     assert (code, "no NVIDIA driver" in err) == (2, True)

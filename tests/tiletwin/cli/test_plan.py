@@ -10,10 +10,10 @@ from tiletwin.cli.plan import plan
 from tiletwin.reference import TiletwinError
 
 
-def run(arguments):
+def run(arguments, time="--no-time"):
     app = typer.Typer()
     app.command()(plan)
-    return CliRunner().invoke(app, shlex.split(arguments), catch_exceptions=False)
+    return CliRunner().invoke(app, [*shlex.split(arguments), time], catch_exceptions=False)
 
 
 def lines(arguments):

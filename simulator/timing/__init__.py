@@ -1,0 +1,14 @@
+"""How long will a kernel take? Trace a few of its CTAs, and play them on a model of one SM.
+
+Read the modules in this order:
+
+    hardware     a GPU's rates and latencies, as data
+    costs        the unit that each instruction uses, and for how long
+    assembler    what the assembler folds away and reorders
+    tracing      the path that each warp takes, its addresses, and who waits for whom
+    traffic      addresses become wavefronts, sectors and DRAM bytes
+    workload     all of that as the arrays that `sm` plays
+    sm           warp schedulers, a scoreboard and a queue for each unit
+    prediction   from one SM to the whole launch
+    report       the result, and its text
+"""
