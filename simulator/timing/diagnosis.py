@@ -170,8 +170,9 @@ def _lines(found: Prediction, utilization: dict[str, float]) -> list[LineCost]:
                 f"Uncoalesced access: the threads use {wanted / sectors:.0f} of each sector's "
                 f"{SECTOR_BYTES} bytes. Give neighbouring threads neighbouring addresses."
             )
-        wavefronts, conflicts = counts.wavefronts[pcs].sum(), counts.conflicts[pcs].sum()
-        if conflicts > wavefronts / 5:
+        conflicts = counts.conflicts[pcs].sum()
+        if conflicts > counts.wavefronts[pcs].sum() / 5:
+            wavefronts = counts.wavefronts[pcs][counts.conflicts[pcs] > 0].sum()
             causes.append(
                 f"Bank conflicts: {wavefronts / (wavefronts - conflicts):.1f} times the wavefronts "
                 "that it needs. Pad or swizzle the rows."

@@ -65,9 +65,11 @@ def sample(kernel: Kernel, geometry: Geometry, new_machine: Callable[[Kernel], M
             raise KernelError([x for x in machine.findings.sorted() if x.severity == "error"])
         traces = list(tracer.traces.values())
         samples.traces += traces[:: cdiv(len(traces), MOST_SAMPLES)]
-        is_even = samples.unevenness < 0.05 and not samples.reads_data
+        is_even = samples.unevenness < 0.05 and len(samples.traces) >= (
+            4 if samples.reads_data else 2
+        )
         is_enough = sum(trace.visits for trace in samples.traces) > _ENOUGH_VISITS
-        if len(traces) > 1 or is_enough or (len(samples.traces) > 1 and is_even):
+        if len(traces) > 1 or is_enough or is_even:
             break
     return samples
 
