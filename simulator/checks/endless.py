@@ -2,9 +2,14 @@
 
 Gather the registers that its exits depend on. If the loop only does arithmetic on them, and each
 of those instructions would write what its register already holds, then no exit will ever open.
+If they count, `runaways` tells how long it will be until one does.
 """
 
+import math
+
 from tiletwin.reference.base.element_types import Array
+from tiletwin.simulator.checks.headway import FARTHEST
+from tiletwin.simulator.checks.runaways import is_counted, turns_left
 from tiletwin.simulator.core.findings import SourceLine, Trap
 from tiletwin.simulator.core.kernel import Step
 from tiletwin.simulator.core.lanes import Lanes, lanes_of, lanes_where
@@ -15,8 +20,11 @@ _JUMPS = ("bra", "brx", *_LEAVES)
 _HIDDEN_WRITERS = ("wgmma", "tcgen05")  # their results arrive at a later wait
 
 
-def find_endless_loop(cta: CtaView) -> tuple[Trap, SourceLine] | None:
-    """The error and its line, if some thread of the CTA is sure never to leave its loop."""
+def find_endless_loop(cta: CtaView, *, is_patient: bool) -> tuple[Trap, SourceLine] | None:
+    """The error and its line, if some thread of the CTA is sure never to leave its loop.
+
+    Unless `is_patient`, a loop that would run for hours counts as well.
+    """
     kernel = cta.machine.kernel
     loops: dict[tuple[int, int], _Loop] = {}
     for warp in cta.warps:
@@ -28,6 +36,8 @@ def find_endless_loop(cta: CtaView) -> tuple[Trap, SourceLine] | None:
                     loops[ranks] = _Loop(kernel.steps, *ranks)
                 if trapped := loops[ranks].trapped(warp, path.lanes):
                     return loops[ranks].explain(warp, trapped), latch.where
+                if not is_patient and (trap := loops[ranks].runaway(warp, path.lanes, here)):
+                    return trap, latch.where
     return None
 
 
@@ -59,7 +69,7 @@ class _Loop:
                     self.exits.append((step, False))
         guards = [step.guard for step, _ in self.exits]
         writers = _writers_behind([x for x in guards if x is not None], list(body.values()))
-        self.updates = [step for step in writers if step is not steady]
+        self.updates = [step for step in writers.values() if step is not steady]
         opcodes = {step.instruction.opcode for step in body.values()}
         callee_may_exit = "call" in opcodes and any(s.instruction.opcode == "exit" for s in steps)
         self.is_plain = (
@@ -69,23 +79,46 @@ class _Loop:
             and opcodes.isdisjoint(_HIDDEN_WRITERS)
             and all(step.operands is not None for step in self.updates)
         )
+        self.is_counted = self.is_plain and is_counted(self.updates, body)
+        self.length = len(body)
 
     def trapped(self, warp: WarpView, lanes: Lanes) -> int:
         """The bits of the lanes that can never leave."""
         if not self.is_plain:
             return 0
-        warp.catch_up()
-        bits, before = lanes.bits, warp.registers.copy()
-        for step, by_running in self.exits:
-            assert step.guard is not None
-            true = lanes_where(_own(before[step.guard])).bits
-            bits &= true if by_running == step.guard_is_negated else ~true
+        bits, before = self._shut_in(warp, lanes), warp.registers.copy()
         for step in self.updates:
             if not bits or step.run(warp, lanes) is not None:  # a breakpoint stands in its place
                 return 0
             for slot in step.results:
                 bits &= lanes_where(_own(warp.registers[slot] == before[slot])).bits
                 warp.registers[slot] = before[slot]
+        return bits
+
+    def runaway(self, warp: WarpView, lanes: Lanes, here: Step) -> Trap | None:
+        """The error, if no exit opens for `lanes` within any time that one could wait."""
+        if not self.is_counted or self._shut_in(warp, lanes) != lanes.bits:
+            return None
+        updates = sorted(self.updates, key=lambda step: (step.rank < here.rank, step.rank))
+        turns = turns_left(warp, lanes, updates)
+        if turns * self.length < FARTHEST:
+            return None
+        why = "never meets" if turns == math.inf else f"is {turns:,} turns or more away from"
+        return Trap(
+            "endless-loop",
+            f"in {warp}, the counter of this loop {why} its bound.",
+            "Check that it runs the right way, and cannot step over the bound. If the work is "
+            "real, raise max_steps.",
+        )
+
+    def _shut_in(self, warp: WarpView, lanes: Lanes) -> int:
+        """The bits of the lanes for which every exit is shut now."""
+        warp.catch_up()
+        bits = lanes.bits
+        for step, by_running in self.exits:
+            assert step.guard is not None
+            true = lanes_where(_own(warp.registers[step.guard])).bits
+            bits &= true if by_running == step.guard_is_negated else ~true
         return bits
 
     def explain(self, warp: WarpView, bits: int) -> Trap:
@@ -104,15 +137,15 @@ def _own(predicate: Array) -> Array:
     return predicate if predicate.ndim == 1 else predicate[0]
 
 
-def _writers_behind(slots: list[int], body: list[Step]) -> list[Step]:
-    """The steps that write these registers, and those that write their sources, and so on."""
+def _writers_behind(slots: list[int], body: list[Step]) -> dict[int, Step]:
+    """By rank, the steps that write these registers, those that write their sources, and so on."""
     writers: dict[int, list[Step]] = {}
     for step in body:
         for slot in step.registers if step.instruction.opcode == "call" else step.results:
             writers.setdefault(slot, []).append(step)
-    found = []
+    found = {}
     while slots:
         for step in writers.pop(slots.pop(), ()):
-            found.append(step)
+            found[step.rank] = step
             slots += step.sources
     return found

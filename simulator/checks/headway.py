@@ -11,7 +11,7 @@ import numpy as np
 from tiletwin.simulator.core.kernel import Kernel, Step
 from tiletwin.simulator.core.views import CtaView, WarpView
 
-_FARTHEST = 10**9  # steps, which would take hours: such a counter has missed its bound
+FARTHEST = 10**9  # steps, which would take hours: such a counter has missed its bound
 
 _Place: TypeAlias = list[tuple[int, int]]  # for each loop: minus its rank, and its gap
 
@@ -40,7 +40,7 @@ def _move(before: _Place, now: _Place, steps: int) -> int:
         if loop != old_loop:
             return 1 if loop < old_loop else -1
         if gap != old_gap:
-            return 1 if gap * steps < (old_gap - gap) * _FARTHEST else -1
+            return 1 if gap * steps < (old_gap - gap) * FARTHEST else -1
     return int(len(now) > len(before))
 
 

@@ -50,7 +50,7 @@ class Undefined(Check):
             return
         site, (piece, byte) = access.site, np.argwhere(masks)[0].tolist()
         offset = offsets.item(piece) + byte
-        origin = memory.masks and memory.masks.origin_at(offset)
+        origin = memory.masks.origin_at(offset) if memory.masks else None
         if origin is None:
             message = (
                 f"this {site.name} by {access.who(piece)} reads {memory.describe(offset)}, which "

@@ -4,9 +4,9 @@ The machine and the instructions know no check by name. To add one, derive from 
 the events that it needs, and list it in `checks.CHECKS`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from tiletwin.reference.base.element_types import Array
 
@@ -133,7 +133,7 @@ class Checks(Check):
         checks = [machine.state(kind) for kind in kinds if kind.applies_to(machine)]
         listeners: dict[str, list[Callable[..., None]]] = {}
         for check in checks:
-            for event in _events_of(type(check)):
+            for event in _events_of(cast(Hashable, type(check))):
                 listeners.setdefault(event, []).append(getattr(check, event))
         for event, calls in listeners.items():
             setattr(self, event, calls[0] if len(calls) == 1 else _in_turn(calls))

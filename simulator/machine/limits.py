@@ -26,7 +26,7 @@ def check_limits(warp: Warp) -> None:
     max_steps = machine.max_steps
     if cta.steps > cta.next_loop_check and not machine.failed:
         cta.next_loop_check = 2 * cta.steps
-        if endless := find_endless_loop(cta):
+        if endless := find_endless_loop(cta, is_patient=max_steps != "auto"):
             machine.fail(*endless)
         elif max_steps == "auto" and cta.steps < idle_limit(max_steps) // 2:
             cta.state(Headway).is_made()  # for the first comparison

@@ -253,7 +253,10 @@ class Machine(MachineView):
         waits = [path.wait for warp in self.warps for path in warp.paths if path.wait]
         has_room = self.waiting and len(self.running) < self.capacity
         if has_room and any(wait.on_other_clusters for wait in waits):
-            self._start_cluster()
+            # Doubling them spares the waiters of a grid-wide barrier a poll after each newcomer.
+            running = len(self.running)
+            for _ in range(min(running, len(self.waiting), self.capacity - running)):
+                self._start_cluster()
             return
         if self.changes != self._changes_when_stuck:
             self._changes_when_stuck, self.fruitless_polls = self.changes, 0

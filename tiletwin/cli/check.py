@@ -1,7 +1,6 @@
 """`tiletwin check`: run a kernel in the simulator, and print its findings as a compiler would."""
 
 import re
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,6 +38,9 @@ def check(
     gpu: Annotated[str | None, Option(help="The GPU to simulate.", show_default="h100")] = None,
     seed: Annotated[int | None, Option(help="Decides the interleaving.", show_default="0")] = None,
     max_steps: Annotated[int | None, Option(help="The instructions that a CTA may run.")] = None,
+    waive: Annotated[
+        list[str] | None, Option(metavar="KIND[:FILE][:LINE]", help="Leave out these findings.")
+    ] = None,
     trace: Annotated[
         Path | None, Option(help="Save a Chrome trace of the order of events.")
     ] = None,
@@ -76,6 +78,7 @@ def check(
         "gpu": gpu,
         "seed": seed,
         "max_steps": max_steps,
+        "waive": waive or None,
     }
     options |= {name: value for name, value in flags.items() if value is not None}
     if args:
@@ -133,10 +136,11 @@ def _only_entry(source: "Source", gpu: str) -> str:
 
 
 def _report(run: "Run") -> None:
+    from tiletwin.simulator.core.findings import summary
+
     if run.output:
         typer.echo(run.output.removesuffix("\n"))
     for finding in run.findings:
         typer.echo(f"{finding}\n")
-    counts = Counter(finding.severity for finding in run.findings)
-    tally = ", ".join(f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items())
-    typer.echo(f"{tally or 'No findings'} in {run.steps:,} warp instructions.")
+    tally = summary(run.findings, run.waived).capitalize()
+    typer.echo(f"{tally} in {run.steps:,} warp instructions.")

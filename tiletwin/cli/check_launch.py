@@ -20,7 +20,7 @@ MAX_RANDOM_ELEMENTS = 1 << 28
 # The keywords of `simulator.launch` that a launch file may set.
 LAUNCH_VARIABLES = (
     *("entry", "grid", "block", "cluster", "shared_bytes", "args", "ctas"),
-    *("gpu", "seed", "max_steps", "uninitialized", "buffers", "overlaps_previous"),
+    *("gpu", "seed", "max_steps", "uninitialized", "buffers", "overlaps_previous", "waive"),
 )
 _FILE = re.compile(
     r"(?P<path>.+\.(?:npy|(safetensors)))(?(2)(?::(?P<name>[^:=]+)(?![^:]))?)(?P<options>:.*)?",

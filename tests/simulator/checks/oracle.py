@@ -114,7 +114,8 @@ def races(operations):
     synchronizes = []
     for write, read in signals:
         leaves = read.is_cluster_barrier or (read.hears and write.thread.cta != read.thread.cta)
-        acquires = [y for y in [read, *after(near, read)] if y.acquires]
+        is_plain_wait = read.hears and read.acquires and not leaves  # it leaves nothing to others
+        acquires = [y for y in [read, *([] if is_plain_wait else after(near, read))] if y.acquires]
         for x in [write, *before(near if read.hears and not leaves else far, write)]:
             is_earlier_release = (
                 x.place == write.place is not None and program[index[x], index[write]]

@@ -106,7 +106,25 @@ def test_a_loop_whose_exit_cannot_open_is_reported_long_before_the_step_limit(lo
 @pytest.mark.parametrize(
     "loop",
     [
+        "for (unsigned i = 1; i != n; i += n / 32) x[tid] += i;",
+        "for (int i = 0; i < n; --i) x[tid] += i;",
+        "for (long long i = 0; i < n; i -= n) { x[tid] += i; __syncthreads(); }",
+    ],
+)
+def test_a_counter_that_misses_its_bound_is_reported_at_once(loop, monkeypatch):
+    monkeypatch.setattr("tiletwin.simulator.machine.cta._FIRST_LOOP_CHECK", 200)
+    result = run(f"k(volatile int* x, int n) {{\n{loop}\n}}", np.zeros(32, np.int32), np.int32(64))
+    assert [(error.kind, error.line) for error in result.errors] == [("endless-loop", 4)]
+    assert result.steps < 3000
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
         "for (int i = 0; i < n; ++i) x[tid] += 1;",
+        "for (unsigned i = -n; i > n; ++i) x[tid] += 1;",
+        "for (unsigned i = -2 * n; i != n; i += 3) x[tid] += 1;",
+        "for (int i = 0, v = -n; i < n; i += v++) x[tid] += 1;",
         "for (int i = 0; i < n; i += x[tid] > 99) x[tid] += 1;",
         "for (int i = 0, j = 0; i < 2; i += ++j / n) x[tid] += 1;",
         "for (unsigned start = clock(); clock() - start < 9u * n;) x[tid] += 1;",

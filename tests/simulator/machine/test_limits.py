@@ -28,7 +28,7 @@ ENDLESS = {
 def launch(body, monkeypatch, **options):
     monkeypatch.setattr("tiletwin.simulator.machine.limits.AUTO_STEPS", 3000)
     monkeypatch.setattr("tiletwin.simulator.machine.cta._FIRST_LOOP_CHECK", 10)
-    monkeypatch.setattr("tiletwin.simulator.checks.headway._FARTHEST", 10**6)
+    monkeypatch.setattr("tiletwin.simulator.checks.headway.FARTHEST", 10**6)
     kernel = f"k(volatile unsigned* x, int n) {{ unsigned v = 2 * tid; {body} x[tid + 64] = v; }}"
     return run(kernel, np.ones(128, np.uint32), np.int32(1500), block=64, before=BEFORE, **options)
 
