@@ -28,6 +28,7 @@ from tiletwin.simulator.core.conflicts import Conflict, View
 from tiletwin.simulator.core.events import Check
 from tiletwin.simulator.core.findings import Severity
 from tiletwin.simulator.core.shadow import TICK_SHIFT, PagedShadow, Shadow, footprint_of
+from tiletwin.simulator.core.shared_layout import FIRST_OFFSET
 from tiletwin.simulator.core.tensor_accesses import COPY, MMA
 from tiletwin.simulator.core.trails import why_harmless
 from tiletwin.simulator.core.views import ClusterView, CtaView, MachineView, MemoryView
@@ -42,8 +43,8 @@ _PROXY_FENCE = (
 _BARRIERS = {
     CTA: "Put a barrier between them that both warps take part in, such as __syncthreads().",
     CLUSTER: "Put a cluster barrier between them, or an mbarrier with cluster scope.",
-    GPU: "Give each CTA its own bytes, or hand them over with a flag: a release after the first "
-    "access, and an acquire before the second.",
+    GPU: "Give each CTA its own bytes, use an atomic, or hand them over with a flag: a release "
+    "after the first access, and an acquire before the second.",
 }
 
 
@@ -84,6 +85,8 @@ class Races(Check):
         unchanged: Callable[[], Array],
     ) -> None:
         shadow, size = self._shadows.get(memory) or self.shadow_of(memory), data.shape[-1]
+        if access.lanes and access.lanes.count > 1 and not access.site.atomic_scope:
+            self._check_lanes_agree(memory, offsets, data, access)
         conflicts = _conflicts(shadow, memory, offsets, size, access, writes=True)
         for conflict in conflicts:
             _Race(shadow, memory, offsets, conflict, unchanged).report()
@@ -93,8 +96,6 @@ class Races(Check):
                 shadow.drop_reads(offsets, size)
             return
         shadow.add_write(offsets, size, access)
-        if access.lanes and access.lanes.count > 1:
-            self._check_lanes_agree(memory, offsets, data, access)
 
     def all_met(self, cta: CtaView) -> None:
         is_alone = len(cta.cluster.ctas) == 1 and not self.machine.kernel.is_asynchronous
@@ -202,6 +203,9 @@ class _Race:
         if verdict is None:
             return
         (agent, piece), access = self._meetings[0], self._access
+        if self._is_in_library_scratch(piece):
+            reason = "Cooperative groups order their own scratch space by shuffles, which works."
+            verdict = _Verdict("note", reason, "")
         earlier = self._site, self._warp.thread_name(agent), self._wrote
         later = access.site, access.who(piece), self._unchanged is not None
         # Which of the two ran first depends on the seed, so the finding is put at the writer.
@@ -219,6 +223,14 @@ class _Race:
             fix=verdict.fix,
             excuse=None if both or other.asynchronous else self._excuse(verdict),
             explains=["uninitialized"],  # a read that overtakes its write sees unwritten bytes
+        )
+
+    def _is_in_library_scratch(self, piece: int) -> bool:
+        """Whether it is in the shared memory that CUDA reserves, and a warp in step is enough."""
+        return (
+            self._memory.space == "shared"
+            and self._offsets.item(piece) < FIRST_OFFSET
+            and (self._warp is self._access.warp.id or self._knows_warp_of(self._meetings[0][0]))
         )
 
     def _excuse(self, verdict: _Verdict) -> Callable[[], str]:
@@ -313,6 +325,8 @@ class _Race:
             return _Verdict("error", f"{weak}, so the write may not be visible yet.", release)
         if later.async_proxy and not earlier.async_proxy and self._lacking(self._view.proxy_row):
             return self._across_proxies()
+        if unreleased and later.name == "try_cancel":
+            return None  # a cluster's ring of responses is freed by plain arrivals
         if unreleased and earlier.async_proxy:
             if later.async_proxy and not self._wrote and earlier.name in ("wgmma", MMA, COPY):
                 return None  # as in any ring of stages that a cluster shares

@@ -102,7 +102,7 @@ class View:
     def _confirmed(self, suspects: list[tuple[int, int, int]], wrote: bool) -> Iterator[Conflict]:
         by_tick: dict[int, list[tuple[int, int]]] = {}
         only_proxy: set[int] = set()  # one agent can speak for a tick that lacks only a fence
-        for stamp, lanes, piece in dict.fromkeys(suspects):
+        for stamp, lanes, piece in dict.fromkeys(suspects if wrote else _ends(suspects)):
             tick, cluster = stamp >> TICK_SHIFT, stamp >> AGENT_BITS & CLUSTER_MASK
             for agent in _agents(stamp, lanes):
                 if self.latest(ORDERED, cluster, agent) >= tick:
@@ -150,6 +150,14 @@ class View:
                 if is_observed and not writes and self.proxy_row == ORDERED:
                     return is_personal, []
         return is_personal, []
+
+
+def _ends(suspects: list[tuple[int, int, int]]) -> Iterator[tuple[int, int, int]]:
+    """Where many lanes overwrite what one crowd read, the first and the last speak for all."""
+    ends: dict[tuple[int, int], tuple[int, int]] = {}
+    for stamp, lanes, piece in suspects:
+        ends[stamp, lanes] = ends.get((stamp, lanes), (piece,))[0], piece
+    return ((*key, piece) for key, pieces in ends.items() for piece in pieces)
 
 
 def _agents(stamp: int, lanes: int) -> list[int]:

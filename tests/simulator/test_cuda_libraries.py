@@ -173,10 +173,11 @@ def test_cooperative_groups_span_several_warps_and_the_whole_grid():
       const auto pair = cg::tiled_partition<64>(cg::this_thread_block());
       const auto grid = cg::this_grid();
       const int rank = grid.thread_rank();
-      sums[rank] = cg::reduce(pair, rank, cg::plus<int>());
+      sums[rank] = pair.shfl(cg::reduce(pair, rank, cg::plus<int>()), 3);
       grid.sync();
       out[rank] = sums[grid.size() - 1 - rank];
     }"""
     sums, out = np.zeros((2, 384), np.int32)
-    simulator.launch(source, "k", grid=3, block=128, args=[sums, out]).raise_on_error()
+    run = simulator.launch(source, "k", grid=3, block=128, args=[sums, out])
+    assert [finding.severity for finding in run.findings] in ([], ["note"])
     assert out.tolist() == np.arange(384).reshape(-1, 64).sum(axis=1).repeat(64)[::-1].tolist()
