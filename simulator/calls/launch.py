@@ -63,7 +63,7 @@ def launch(
 
     include_dirs: folders in which to look for headers, as with nvcc's -I.
     ctas: run only these CTAs of the grid, each with its cluster.
-    uninitialized: arrays that hold nothing yet, so that reading an unwritten byte is an error.
+    uninitialized: arrays that hold nothing yet, so that using an unwritten byte is an error.
     buffers: names for parts of dynamic shared memory, for findings to use.
     overlaps_previous: a programmatic dependent launch, which needs `griddepcontrol.wait`.
     stop_at: pause before a line, a "file:line" or each "barrier". See `Run.stop`.
