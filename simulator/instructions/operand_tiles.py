@@ -47,4 +47,4 @@ def undefined_rows(
     if origin is None:
         return None
     masks = read_operand(shared, descriptor, rows, itemsize, major, access.for_masks(origin), "")
-    return Doubt(masks.any(axis=-1), origin._replace(is_copy=False))
+    return Doubt(np.asarray(masks.any(axis=-1)), origin._replace(is_copy=False))

@@ -154,7 +154,7 @@ class Wgmma:
                 doubts = [self.parts[warp].doubt for warp in range(WARPS)]
                 masks = [list(x.mask) if x else [_ZERO] * len(doubt.mask) for x in doubts]
                 spoilt = bits(_matrix(masks, operand.dtype, wgmma_a_fragment(8 * itemsize)))
-                self._spoil(Doubt(spoilt.any(axis=1, keepdims=True), doubt.origin))
+                self._spoil(Doubt(np.asarray(spoilt.any(axis=1, keepdims=True)), doubt.origin))
         else:
             shared = access.warp.cta.shared
             data = read_operand(shared, descriptor, rows, itemsize, operand.major, access, name)

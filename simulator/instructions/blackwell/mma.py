@@ -233,7 +233,7 @@ class _Mma:
         )
         doubts = [*filter(None, [old]), *self._doubts]
         if doubts:
-            spoilt = reduce(np.logical_or, [doubt.mask for doubt in doubts], np.False_)
+            spoilt = reduce(np.logical_or, [doubt.mask != 0 for doubt in doubts])
             origin = doubts[0].origin._replace(is_copy=False)
             memory.put_doubt(index, Doubt(-spoilt.astype(np.uint32), origin))
         elif not self.accumulates:
@@ -297,7 +297,8 @@ class _Mma:
         index, region = _place(self.a, LANES if is_folded else rows, columns, 1)
         memory.read(region, work.tensor)
         if doubt := memory.doubt_at(index, work.tensor):
-            self._doubts.append(doubt._replace(mask=doubt.mask[:rows].any(axis=1, keepdims=True)))
+            spoilt = np.asarray(doubt.mask[:rows].any(axis=1, keepdims=True))
+            self._doubts.append(doubt._replace(mask=spoilt))
         data: Array = memory.peek(index, region.columns)[..., :rows, :].view(np.uint8)
         if self.fields.kind in PACKED_KINDS:
             data = unpack_nibbles(data)

@@ -16,6 +16,11 @@ GRID_BARRIER = """k(int* count) {
 }"""
 
 
+def test_the_polls_of_a_grid_barrier_do_not_grow_with_the_square_of_the_grid():
+    few, many = (run(GRID_BARRIER, np.zeros(1, np.int32), grid=ctas).steps for ctas in (16, 64))
+    assert many < 8 * few
+
+
 def test_a_grid_barrier_hangs_only_if_the_grid_does_not_fit():
     options = {"block": 1024, "gpu": replace(GPUS["h100"], sm_count=2)}
     clean(GRID_BARRIER, np.zeros(1, np.int32), grid=4, **options)

@@ -165,3 +165,9 @@ def test_a_trace_never_replaces_an_input(target):
     with pytest.raises(InvalidValueError, match="would overwrite"):
         run_check("k.cu", "--block", 1, "--arg", "x.npy", "--trace", target)
     assert Path(target).read_bytes() == before
+
+
+def test_a_waived_finding_is_counted_and_does_not_fail_the_command():
+    Path("race.cu").write_text("__global__ void k(int* x) { x[0] = threadIdx.x; }")
+    result = check("race.cu --block 2 --arg int32:1 --waive race:1")
+    assert (result.exit_code, result.stdout.startswith("No findings, 1 waived")) == (0, True)
