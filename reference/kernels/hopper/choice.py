@@ -22,6 +22,7 @@ from tiletwin.reference.kernels.promotion import promotes
 from tiletwin.reference.problem import Problem
 
 NEGLIGIBLE = 1000  # nanoseconds, beside the microseconds that any launch takes
+FEW_ROWS = 32  # they would leave most of a wgmma's 64 empty, so they become its N
 MAX_TILES_AHEAD = 16  # of K. A deeper ring only takes longer to set up
 
 _SHAPES = [(128, 2), (256, 2), (192, 3), (64, 1)]  # a tile's rows, and its consumers
@@ -33,13 +34,22 @@ _PARTITIONS = (2, 3, 4, 6, 8)
 
 @lru_cache(maxsize=1024)
 def best_wgmma_config(problem: Problem) -> MatmulConfig:
-    """Return the config that the model expects to be fastest."""
-    return build(problem, next(ranked_tilings(problem)))
+    """Return the config that the model expects to be fastest.
+
+    Stream-K and multicast to more than two CTAs are left to `tiletwin tune`. The first loses more
+    in L2 than it gains in waves on most shapes, and the second depends on how a card
+    groups its SMs.
+    """
+    plain = (
+        t for t in ranked_tilings(problem) if not t.stream_k and t.cluster_m * t.cluster_n <= 2
+    )
+    return build(problem, next(plain))
 
 
 def ranked_tilings(problem: Problem) -> Iterator[Tiling]:
     """Yield the candidates, fastest first. Where time is negligible, the fewest CTAs come first."""
     table = _table(_without_sizes(problem), keeps_packed(problem))
+    table = table[_suits_the_rows(problem, Tiling(*table.T))]
     tilings = Tiling(*table.T)
     times = np.maximum(estimate(problem, tilings), NEGLIGIBLE)
     down, across = count_tiles(problem, tilings)
@@ -76,6 +86,13 @@ def build(problem: Problem, t: Tiling) -> MatmulConfig:
     return config
 
 
+def _suits_the_rows(problem: Problem, t: Tiling) -> Array:
+    """Few rows become wgmma's N, which need be no wider than the larger groups are."""
+    m = problem.typical_groups[1]
+    most = 4 * m if problem.is_ragged else 2 * m
+    return np.where(t.swapped, t.columns <= max(most, 8), m > FEW_ROWS)
+
+
 def _without_sizes(problem: Problem) -> Problem:
     """Keep only what decides the candidates, so that most shapes share one table of them."""
     return replace(problem, batch_shape=(), n=problem.n % 128, k=problem.k % 256, grouping=None)
@@ -93,8 +110,13 @@ def _tiles(problem: Problem) -> Iterator[Tiling]:
         for (rows, consumers), columns in itertools.product(_SHAPES, _widths(problem, swapped)):
             blocks = rows // consumers // WGMMA_M + promotes("wgmma", problem)
             registers = (blocks + _has_a_scale_a_column(problem, swapped)) * columns // 2
-            if registers <= _REGISTERS[consumers] and columns <= _WIDEST[consumers]:
-                group = 2 if rows + columns <= 128 and not problem.is_blockwise else 1
+            is_lopsided = rows > 128 and columns < 96
+            if (
+                registers <= _REGISTERS[consumers]
+                and columns <= _WIDEST[consumers]
+                and not is_lopsided
+            ):
+                group = 2 if rows + columns <= 160 and not problem.is_blockwise else 1
                 yield Tiling(rows, columns, consumers, swapped=swapped, k_group_size=group)
 
 
@@ -131,7 +153,7 @@ def _schedules(problem: Problem, tile: Tiling, is_packed: bool) -> Iterator[Tili
             yield tile._replace(cluster_m=down, cluster_n=across)
     if area >= 128 * 192:
         yield from (tile._replace(cluster_m=down, stream_k=True) for down in (1, 2))
-    if area == 128 * 128 and tile.rows <= 128 and not (is_packed or promotes("wgmma", problem)):
+    if tile.rows == tile.columns == 128 and not (is_packed or promotes("wgmma", problem)):
         yield tile._replace(consumers=2, ping_pong=True)
-    if not problem.batch_invariant and tile.rows <= 128:
+    if not problem.batch_invariant and max(tile.rows, tile.columns) <= 128:
         yield from (tile._replace(partitions=count) for count in _PARTITIONS)

@@ -22,34 +22,37 @@ from tiletwin.reference.problem import Problem
 from tiletwin.reference.scaling.formats import FORMATS
 
 # Nanoseconds or factors, fitted to an H100's times. A row is 128 bytes of an operand's tile.
-TENSOR_CYCLE = 0.481
-SHORTEST_WGMMA = 17  # cycles
-SHARED_READ = 0.45  # a row, by wgmma
-SHARED_WRITE = 0.2  # a row, by TMA
-STAGE_OVERHEAD = 2.1
-LONE_CONSUMER = 3.2  # a stage: nothing fills the gaps between its groups of wgmmas
-PROMOTION = 0.78  # a column, while a consumer adds
-WIDENING = 110  # 64 rows of packed weights
-LONE_WIDENING = 40  # more, when no other consumer hides its waits
-LATENCY = 760  # of a stage
-SM_ROW = 0.45  # into one SM
-L2_ROW = 0.0093  # out of L2, to all SMs together
+TENSOR_CYCLE = 0.564
+SHORTEST_WGMMA = 14  # cycles
+SHARED_READ = 0.43  # a row, by wgmma
+SHARED_WRITE = 0.13  # a row, by TMA
+STAGE_OVERHEAD = 5.3
+LONE_CONSUMER = 1.9  # a stage: nothing fills the gaps between its groups of wgmmas
+PROMOTION = 0.56  # a column, while a consumer adds
+WIDENING = 140  # 64 rows of packed weights
+LONE_WIDENING = 34  # more, when no other consumer hides its waits
+LATENCY = 700  # of a stage
+SM_ROW = 0.26  # into one SM
+L2_ROW = 0.0082  # out of L2, to all SMs together
 MISALIGNED = 1.4  # a factor on it, if rows start on 32 bytes and not on 128
-BADLY_ALIGNED = 1.8  # on 16
-NEIGHBOURS = 0.67  # a factor on B's rows, when neighbouring SMs ask for them together
-MULTICAST = 0.44  # the part of a row that each further receiver costs
+BADLY_ALIGNED = 1.9  # on 16
+NEIGHBOURS = 0.6  # a factor on B's rows, when neighbouring SMs ask for them together
+DRIFTING = 1.3  # the same, if promotion keeps them out of step
+MULTICAST = 0.4  # the part of a row that each further receiver costs
 FILLED_ROW = 0.028  # past an edge: the zeros all come from one place
-DRAM_BYTE = 0.000369
-REREAD = 0.25  # more, on an operand that several clusters read, and that L2 must hold
-STORED_BOX = 13
-STORED_ELEMENT = 0.0015
-TILE_OVERHEAD = 18
-CLUSTER_LAUNCH = 890
-CLUSTER_SUM = 1500
-SUMMED_ELEMENT = 0.21
-HAND_OVER = 1500  # with the kernel that clears the flags
-HANDED_ELEMENT = 0.092
-STAGGER = 0.43  # more traffic, if a run is a whole tile longer than one
+DRAM_BYTE = 0.000362
+REREAD = 0.4  # more, on an operand that many clusters read
+STORED_BOX = 4.1
+STORED_ELEMENT = 0.0033
+SWAPPED_ELEMENT = 0.034  # more, since each is staged by itself
+TILE_OVERHEAD = 100
+CLUSTER_LAUNCH = 670
+CLUSTER_SUM = 870
+SUMMED_ELEMENT = 0.24
+HAND_OVER = 1400  # with the kernel that clears the flags
+HANDED_ELEMENT = 0.073
+STAGGER = 0.56  # more traffic, if a run is a whole tile longer than one
+DRAM_OVERLAP = 3.2
 SOFTNESS = 2.8
 
 PACKED_UP_TO = 4096  # beyond this M, widening the weights once beats widening them for each tile
@@ -79,12 +82,13 @@ def keeps_packed(problem: Problem) -> bool:
 def count_tiles(problem: Problem, t: Tiling) -> tuple[Array, Array]:
     """Count a typical group's tiles, down and across, each as large as a cluster's.
 
-    A ragged group's last slab is half empty, on average.
+    A ragged group's last slab is half empty on average, and emptier if it is often the only one.
     """
     height, width = t.rows * t.cluster_m, t.columns * t.cluster_n
     slab, columns = np.where(t.swapped, width, height), np.where(t.swapped, height, width)
     m = problem.typical_groups[1]
-    slabs = np.maximum(1, m / slab + 0.5 if problem.is_ragged else np.ceil(m / slab))
+    ragged = m / slab + (1 + np.exp(-2 * m / slab)) / 2
+    slabs = np.maximum(1, ragged if problem.is_ragged else np.ceil(m / slab))
     others = np.maximum(1, np.ceil(problem.n / columns))
     return np.where(t.swapped, others, slabs), np.where(t.swapped, slabs, others)
 
@@ -109,7 +113,8 @@ def estimate(problem: Problem, t: Tiling) -> Array:
     packing = 1 / (2 * FORMATS[str(problem.b_format)].per_byte) if is_packed else 1
     stage_rows = t.rows * packing + t.columns
 
-    by_neighbours = np.where((size == 1) & (down > 1), NEIGHBOURS, 1)
+    together = DRIFTING if promotes("wgmma", problem) else NEIGHBOURS
+    by_neighbours = np.where((size == 1) & (down > 1), together, 1)
     fetched = (
         a_rows * packing * _shared(t.cluster_n) + b_rows * _shared(t.cluster_m) * by_neighbours
     )
@@ -129,16 +134,19 @@ def estimate(problem: Problem, t: Tiling) -> Array:
     area = t.rows * t.columns
     stored = np.where(t.swapped, t.columns, t.columns // 2 if problem.order else t.columns)
     boxes = t.rows // 16 * stored // np.gcd(stored, 64)
-    store = TILE_OVERHEAD + boxes * STORED_BOX + area * STORED_ELEMENT
+    store = (
+        TILE_OVERHEAD + boxes * STORED_BOX + area * (STORED_ELEMENT + t.swapped * SWAPPED_ELEMENT)
+    )
     store = store + (t.partitions > 1) * (CLUSTER_SUM + area * SUMMED_ELEMENT)
     loop = steps * step
     tiles = np.where(
         t.ping_pong, waves * np.maximum(loop, store) + 2 * store, waves * (loop + store)
     )
 
-    loaded = height * packing * (1 + REREAD * (across > 1)) + width * (1 + REREAD * (down > 1))
+    loaded = height * packing * _reread(across) + width * _reread(down)
     extras = CLUSTER_LAUNCH * (size > 1) + t.stream_k * (HAND_OVER + area * HANDED_ELEMENT)
-    return np.asarray(_slowest(tiles, groups * loaded * k_bytes * DRAM_BYTE) + extras)
+    dram = groups * loaded * k_bytes * DRAM_BYTE
+    return np.asarray((tiles**DRAM_OVERLAP + dram**DRAM_OVERLAP) ** (1 / DRAM_OVERLAP) + extras)
 
 
 def _multiply(problem: Problem, t: Tiling, stage_rows: Array, is_packed: bool) -> Array:
@@ -153,6 +161,11 @@ def _multiply(problem: Problem, t: Tiling, stage_rows: Array, is_packed: bool) -
     if promotes("wgmma", problem):  # other consumers have the tensor cores meanwhile
         time = time + PROMOTION * blocks * t.columns / np.where(alone, 1, t.consumers**2)
     return np.asarray(time + (STAGE_OVERHEAD + alone * LONE_CONSUMER) / t.k_group_size)
+
+
+def _reread(readers: Array) -> Array:
+    """An operand that one cluster reads alone streams past L2. Any other must wait there."""
+    return np.asarray(1 + REREAD * (1 - 1 / readers))
 
 
 def _shared(receivers: Array) -> Array:
