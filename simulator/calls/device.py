@@ -27,7 +27,7 @@ from tiletwin.simulator.core.findings import (
     merged,
     parse_waivers,
 )
-from tiletwin.simulator.core.footprints import Touch
+from tiletwin.simulator.core.footprints import Spans, Touch
 from tiletwin.simulator.core.streams import Moment, Stream, Streams
 from tiletwin.simulator.loader.linker import ptx_of
 from tiletwin.simulator.loader.names import plain_name
@@ -76,6 +76,7 @@ class Device:
         self.locate: Callable[[], SourceLine] = calling_line  # the host's line, for findings
         self.sift: Callable[[list[Finding]], list[Finding]] = list  # what to keep of a launch's
         self.touched: Touched = {}  # by the latest work
+        self.parameters_read: list[Spans] = []  # by the latest launch
         self.races: StreamRaces[Block] = StreamRaces()
         self._last_written: dict[Stream, list[Block]] = {}
         self._streams_made = 0
@@ -97,6 +98,7 @@ class Device:
 
         def on_end(touched: Touched, findings: Findings) -> None:
             self._order(plain_name(entry), where, touched, queue, findings)
+            self.parameters_read = memory.parameters_read()
             self.keep(self.sift(findings.sorted()), findings.waived())
 
         memory = LaunchMemory(self.space, on_end, self._last_written.get(queue, ()))

@@ -15,7 +15,6 @@ from tiletwin.simulator.core.kernel import Kernel
 from tiletwin.simulator.loader.names import plain_name
 from tiletwin.simulator.machine.address_space import LaunchMemory
 from tiletwin.simulator.machine.blocks import Uninitialized
-from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.regions import GRID_REGION, PARAMETER_REGION, allocation_address
 
 _POINTER_BYTES, _MAP_BYTES, _MAP_ALIGNMENT = 8, 128, 64
@@ -57,10 +56,7 @@ class Arguments:
         self._place_parameters(kernel, args)
         # The driver gives a cooperative launch two words, for the barrier of its grid.
         workspace = _aligned_bytes(8).view(np.uint32)
-        self._place(GRID_REGION, "the grid's barrier", workspace)
-
-    def _place(self, region: int, name: str, data: Array) -> None:
-        self.allocations[region] = Allocation(allocation_address(region), {name: data})
+        memory.provide(GRID_REGION, "the grid's barrier", workspace)
 
     def _place_parameters(self, kernel: Kernel, args: Sequence[object]) -> None:
         function, memory = kernel.entry.function, _aligned_bytes(kernel.parameter_bytes)
@@ -83,7 +79,7 @@ class Arguments:
             for within, map_name in packed.maps:
                 self.tensor_maps[allocation_address(PARAMETER_REGION) + offset + within] = map_name
         memory.flags.writeable = False
-        self._place(PARAMETER_REGION, "parameters", memory)
+        self.allocations.provide(PARAMETER_REGION, "parameters", memory)
 
     def _pack(self, name: str, value: object) -> _Packed:
         if value is None or isinstance(value, np.ndarray):

@@ -309,6 +309,7 @@ class Linker:
         return steps
 
     def _decode_one(self, routine: Routine, instruction: Instruction, where: SourceLine) -> Step:
+        instruction = _in_usual_order(instruction)
         name = instruction.name
         while name not in HANDLERS and "." in name:
             name = name.rpartition(".")[0]
@@ -359,10 +360,18 @@ class Linker:
         return Meeting(self._twins[instruction.name], slots, isinstance(inputs[0], Not))
 
 
+def _in_usual_order(instruction: Instruction) -> Instruction:
+    """The assembler takes `.sync` anywhere, and CUB writes `vote.ballot.sync`."""
+    opcode, modifiers = instruction.opcode, instruction.modifiers
+    if "sync" not in modifiers[1:] or opcode not in ("vote", "shfl", "redux"):
+        return instruction
+    return replace(instruction, modifiers=("sync", *(x for x in modifiers if x != "sync")))
+
+
 def _reading_timers(run: Action, timers: list[tuple[int, int, str]]) -> Action:
     def read_then_run(warp: "Warp", lanes: Lanes) -> Waits | None:
         machine = warp.machine
-        machine.timer += 1
+        machine.timer += 1 + warp.idle_steps  # so a warp that only waits for it is soon done
         for slot, shift, type in timers:
             warp.registers[slot] = _filled(machine.steps + machine.timer >> shift, type)
         machine.findings.add(

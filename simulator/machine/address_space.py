@@ -9,7 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.simulator.core.findings import Findings, SourceLine, Trap
-from tiletwin.simulator.core.footprints import Footprint, Touch
+from tiletwin.simulator.core.footprints import Footprint, Spans, Touch
 from tiletwin.simulator.core.kernel import GlobalVariable
 from tiletwin.simulator.machine.blocks import Block, Kind, Uninitialized
 from tiletwin.simulator.machine.global_memory import RAW, Allocation, overlapping_groups
@@ -17,6 +17,7 @@ from tiletwin.simulator.machine.regions import (
     DEVICE_REGIONS,
     HOST_ADDRESSES,
     MAX_ALLOCATION_BYTES,
+    PARAMETER_REGION,
     REGION_BITS,
     allocation_address,
     home_region,
@@ -144,6 +145,16 @@ class LaunchMemory(dict[int, Allocation]):
         for marker in markers:
             self._mark(marker)
         return {name: block.address_of(arrays[name]) for name, block in blocks.items()}
+
+    def provide(self, region: int, name: str, data: Array) -> None:
+        """Add memory that the driver gives a launch, such as its parameters."""
+        self[region] = Allocation(allocation_address(region), {name: data})
+        self[region].footprint = Footprint(0, len(data)) if self._on_end else None
+
+    def parameters_read(self) -> list[Spans]:
+        """The offsets in the parameters that the launch has read."""
+        footprint = self[PARAMETER_REGION].footprint
+        return [touch.spans for touch in footprint.touches()] if footprint else []
 
     def get(self, region: int) -> Allocation | None:  # type: ignore[override]
         return super().get(region) or self._open(region)

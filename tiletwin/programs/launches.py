@@ -34,6 +34,13 @@ class Launch:
     def name(self) -> str:
         return plain_name(self.entry)
 
+    def parameters(self, kernel: Kernel) -> bytes:
+        """The arguments, each at its offset."""
+        data = b""
+        for offset, argument in zip(kernel.parameter_offsets, self.args, strict=False):
+            data = data.ljust(offset, b"\0") + argument
+        return data
+
     def corners(self) -> list[Dim3]:
         """The CTAs at the grid's corners, where edges are ragged, and the one in its middle."""
         x, y, z = self.grid

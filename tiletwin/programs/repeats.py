@@ -2,7 +2,8 @@
 
 Work is known by its description and its arguments. An address among those counts as an offset in
 the first, second or third block that they name, so a loop that allocates a fresh output each turn
-repeats too.
+repeats too. Bytes of the arguments that the kernel never reads are left out, since the padding in a
+struct holds whatever the host's stack did.
 """
 
 from collections.abc import Hashable, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 
 from tiletwin.programs.launches import Outcome
 from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.integers import round_up
 from tiletwin.simulator import Device, Stream
 from tiletwin.simulator.core.footprints import Spans, Touch
 from tiletwin.simulator.machine.blocks import Block
@@ -64,12 +66,23 @@ class _Entry:
 class Turn:
     """One piece of work that is about to run. Try `repeat`, and otherwise run it and `remember`."""
 
-    def __init__(self, repeats: "Repeats", description: Hashable, args: Sequence[bytes]) -> None:
+    def __init__(self, repeats: "Repeats", description: Hashable, arguments: bytes) -> None:
         self._repeats, self._device = repeats, repeats.device
-        self._named: list[Block] = []
-        self._key = description, *map(self._relative, args)
+        self._description = description
+        self._arguments = np.frombuffer(arguments.ljust(round_up(len(arguments), 8)), np.uint8)
+        self._identify()
         self._entry = repeats.entries.get(self._key)
         self._before: dict[Block, _Bytes] = {}
+
+    def heed_only(self, offsets: Sequence[Spans]) -> None:
+        """Say which bytes of its arguments the work has just read."""
+        heeded = self._repeats.heeded.setdefault(
+            self._description, np.zeros(len(self._arguments), bool)
+        )
+        for spans in offsets:
+            stretch, index = spans.select(heeded, 0)
+            stretch[index] = True
+        self._identify()
 
     def repeat(self, name: str, stream: Stream | None) -> Outcome | None:
         """If the same work once read these same inputs, write what it wrote."""
@@ -128,19 +141,20 @@ class Turn:
         is_movable = not any(self._holds_pointers(use) for use in uses)
         self._repeats.add(self._key, _Entry(self._named, uses, outcome, is_known, is_movable))
 
-    def _relative(self, argument: bytes) -> Hashable:
+    def _identify(self) -> None:
         """Tensor maps and structs hold their pointers on multiples of 8 bytes."""
-        whole = len(argument) // 8 * 8
-        parts: list[Hashable] = [argument[whole:]]
-        for word in np.frombuffer(argument[:whole], np.uint64).tolist():
-            block = self._device.space.find(word)
-            if block is None or block.is_freed or not 0 <= word - block.address < block.size:
-                parts.append(word)
-                continue
-            if block not in self._named:
-                self._named.append(block)
-            parts.append((self._named.index(block), word - block.address, block.size, block.kind))
-        return tuple(parts)
+        heeded = self._repeats.heeded.get(self._description, True)
+        words = (self._arguments * heeded).view(np.uint64)
+        self._named: list[Block] = []
+        pointers = []
+        for place in np.flatnonzero(words >> REGION_BITS).tolist():
+            block = self._device.space.find(word := int(words[place]))
+            if block is not None and not block.is_freed and 0 <= word - block.address < block.size:
+                if block not in self._named:
+                    self._named.append(block)
+                words[place] -= np.uint64(block.address)
+                pointers.append((place, self._named.index(block), block.size, block.kind))
+        self._key = self._description, words.tobytes(), tuple(pointers)
 
     def _holds_pointers(self, use: _Use) -> bool:
         """Whether memory tells the work, or learns from it, where the named blocks are."""
@@ -159,6 +173,7 @@ class Repeats:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.entries: dict[Hashable, _Entry] = {}
+        self.heeded: dict[Hashable, Array] = {}  # by description, a flag for each byte
         self._size = 0
 
     def add(self, key: Hashable, entry: _Entry) -> None:

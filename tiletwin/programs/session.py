@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
+import numpy as np
+
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.programs import clock
 from tiletwin.programs.launches import Launch, Outcome
@@ -107,10 +109,15 @@ class Session:
 
     def launch(self, launch: Launch, stream: Stream | None = None) -> Outcome:
         shape = f"<<<{_sizes(launch.grid)}, {_sizes(launch.block)}>>>"
-        turn = Turn(self.repeats, replace(launch, args=()), launch.args)
-        return self._take(
-            turn, launch.entry, launch.name, shape, stream, lambda: self._run(launch, stream)
-        )
+        kernel = load_kernel(launch.source, launch.entry, self.device.gpu)
+        turn = Turn(self.repeats, replace(launch, args=(), aliases={}), launch.parameters(kernel))
+
+        def run() -> tuple[Outcome, str]:
+            result = self._run(launch, stream)
+            turn.heed_only(self.device.parameters_read)
+            return result
+
+        return self._take(turn, launch.entry, launch.name, shape, stream, run)
 
     def answer(
         self,
@@ -140,7 +147,7 @@ class Session:
 
         arrays = [*reads, *writes]
         layouts = tuple((x.shape, x.strides, x.dtype) for x in arrays)
-        addresses = [self.device.address(x).to_bytes(8, "little") for x in arrays]
+        addresses = np.array([self.device.address(x) for x in arrays], np.uint64).tobytes()
         self._take(
             Turn(self.repeats, (name, settings, layouts), addresses), name, name, shape, stream, run
         )

@@ -221,3 +221,18 @@ def test_an_argument_of_another_type_than_its_parameter_gets_a_warning(x, scale,
 def test_host_code_and_a_bare_template_are_refused_with_advice(source, entry, advice):
     with pytest.raises(TiletwinError, match=advice):
         simulator.launch(source, entry, grid=1, block=1, args=[])
+
+
+def test_a_kernel_that_spins_on_the_clock_ends():
+    spin = "k() { for (long long start = clock64(); clock64() - start < 20000000;) {} }"
+    assert not run(spin).errors
+
+
+def test_a_ballot_may_be_spelled_as_cub_does():
+    x = np.zeros(1, np.uint32)
+    ballot = """k(unsigned* x) {
+      asm("{ .reg .pred p; setp.lt.u32 p, %1, 3; vote.ballot.sync.b32 %0, p, -1; }"
+          : "=r"(*x) : "r"(tid));
+    }"""
+    run(ballot, x, block=32)
+    assert x[0] == 0b111

@@ -18,6 +18,7 @@ struct Pair { int *from, *to; };
 
 __global__ void fill(int* x, int value) { x[blockIdx.x * blockDim.x + threadIdx.x] = value; }
 __global__ void add(Pair pair) { pair.to[threadIdx.x] += pair.from[threadIdx.x]; }
+__global__ void set_one(Pair pair) { *pair.to = 1; }
 __global__ void move(int** table) { table[1][threadIdx.x] = table[0][threadIdx.x]; }
 __global__ void count() { total += steps[1], ++shared_count; }
 __global__ void say(int value) { printf("kernel %d\n", value); }
@@ -254,7 +255,7 @@ void fault(const char* name) {
 
 void loop() {
   int *x = zeros(64), *sums = zeros(1);
-  for (int turn = 0; turn < 5; ++turn) fill<<<8, 8>>>(x, 1), add<<<1, 1>>>({x, sums});
+  for (int turn = 0; turn < 5; ++turn) fill<<<8, 8>>>(x, 1), set_one<<<1, 1>>>({x + turn, x}), add<<<1, 1>>>({x, sums});
   print(sums, 1), print(x + 6, 4);
 }
 

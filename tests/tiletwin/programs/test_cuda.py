@@ -110,7 +110,8 @@ def test_a_crash_is_reported_as_a_shell_would():
 
 
 def test_only_launches_on_unchanged_inputs_are_repeated():
-    assert ways(run("loop")[0]) == {"fill": {"checked": 1, "repeated": 4}, "add": {"checked": 5}}
+    once = {"checked": 1, "repeated": 4}  # set_one's arguments differ only where it does not look
+    assert ways(run("loop")[0]) == {"fill": once, "set_one": once, "add": {"checked": 5}}
 
 
 def test_a_pattern_leaves_the_other_kernels_unchecked():

@@ -18,6 +18,12 @@ _SYSTEM_LIBRARY = re.compile(r"/(libc|libstdc\+\+|libgcc_s|ld-linux[\w-]*)\.so")
 _POSITION_DEPENDENT = 2  # an ELF file's type
 
 
+def _is_generated(function: str, kernel: str) -> bool:
+    """nvcc gives each kernel host functions that launch it, and puts them at the kernel's line."""
+    is_own = plain_name(function.partition("<")[0]) == plain_name(kernel)
+    return bool(kernel) and (is_own or "__device_stub" in function)
+
+
 class _Mapping(NamedTuple):
     addresses: range
     file: str
@@ -38,7 +44,7 @@ class HostLines:
             if address not in self._known:
                 self._known[address] = self._look_up(address - 1)
             for file, number, function in self._known[address]:
-                if not skipped or plain_name(function.partition("<")[0]) != plain_name(skipped):
+                if not _is_generated(function, skipped):
                     text = linecache.getline(file, number).strip()
                     return SourceLine(shown_path(file), number, text)
         return self._unknown
