@@ -174,8 +174,9 @@ def call(d: Decoder) -> Action:
         d.is_solitary = declared.name not in ("malloc", "free")  # the heap cannot be rolled back
         return _call_builtin(d.routine, BUILTINS[declared.name], arguments, results)
 
+    addresses = d.linker.module.function_addresses()
     entries = {
-        d.linker.symbols.find(None, name)[1]: enter
+        addresses[name]: enter
         for name, callee in d.linker.routines.items()
         if declared in (None, callee.function) and (enter := _entry(d, callee, arguments, results))
     }

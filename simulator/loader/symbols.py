@@ -8,7 +8,7 @@ from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.core.kernel import GlobalVariable
 from tiletwin.simulator.core.shared_layout import FIRST_OFFSET
 from tiletwin.simulator.loader.names import plain_name
-from tiletwin.simulator.loader.variables import function_addresses, module_variables
+from tiletwin.simulator.loader.variables import module_variables
 from tiletwin.simulator.machine.regions import PARAMETER_REGION, allocation_address
 from tiletwin.simulator.ptx.syntax import (
     Address,
@@ -83,7 +83,7 @@ class Symbols:
         variables = {("", name): v for name, v in module.variables.items() if name in used}
         variables |= {(f.name, name): v for f in functions for name, v in f.variables.items()}
         self._places: dict[tuple[str, str], tuple[str, int]] = {
-            ("", name): ("generic", number) for name, number in function_addresses(module).items()
+            ("", name): ("generic", number) for name, number in module.function_addresses().items()
         }
         self._place_parameters(entry)
         self._place_shared({key: v for key, v in variables.items() if v.space == "shared"})

@@ -1,4 +1,4 @@
-"""A module's global and constant variables and its functions, which all its kernels share."""
+"""A module's global and constant variables, which all its kernels share."""
 
 from collections.abc import Hashable
 from functools import lru_cache
@@ -11,16 +11,11 @@ from tiletwin.simulator.core.kernel import GlobalVariable
 from tiletwin.simulator.loader.names import plain_name
 from tiletwin.simulator.machine.regions import allocation_address, variable_region
 from tiletwin.simulator.ptx.parser import parse
-from tiletwin.simulator.ptx.syntax import TYPE_BITS, Module, Symbol, Variable
+from tiletwin.simulator.ptx.syntax import TYPE_BITS, Symbol, Variable
 
 
 def variable_key(ptx: str, name: str, function: str = "") -> Hashable:
     return hash(ptx), function, name
-
-
-def function_addresses(module: Module) -> dict[str, int]:
-    """A function's address is its number in the module, from 1."""
-    return {name: number for number, name in enumerate(module.functions, 1)}
 
 
 @lru_cache(maxsize=64)
@@ -35,7 +30,7 @@ def module_variables(ptx: str) -> dict[tuple[str, str], GlobalVariable]:
         if variable.space in ("global", "const")
     }
     regions = {(f, name): variable_region(variable_key(ptx, name, f)) for f, name in declared}
-    addresses = function_addresses(module)
+    addresses = module.function_addresses()
     addresses |= {name: allocation_address(region) for (_, name), region in regions.items()}
     return {
         key: GlobalVariable(

@@ -186,3 +186,7 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
+
+    def function_addresses(self) -> dict[str, int]:
+        """A function's address is its number in the module, from 1."""
+        return {name: number for number, name in enumerate(self.functions, 1)}

@@ -12,6 +12,7 @@ import numpy as np
 
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.programs import clock
+from tiletwin.programs.forecast import Forecast
 from tiletwin.programs.launches import Launch, Outcome
 from tiletwin.programs.repeats import Repeats, Turn
 from tiletwin.reference.base.arguments import as_integer
@@ -25,9 +26,6 @@ INCOMPLETE = (
     "OUTPUTS ARE INCOMPLETE: only a sample of each launch's CTAs ran. Whatever the program prints "
     "or checks from them is wrong, and a fault in another CTA is not found."
 )
-
-_PATIENCE_SECONDS = 5  # before a launch's pace is judged
-_LONG_SECONDS = 90
 
 
 @dataclass
@@ -205,7 +203,7 @@ class Session:
                 ctas=ctas,
                 overlaps_previous=launch.overlaps_previous,
                 max_steps=self.max_steps or "auto",
-                progress=self._forecaster(launch.name),
+                progress=Forecast(launch.name, self.write),
                 checks=is_checked,
                 assemble=False,  # each kind of program has asked the assembler by now
             )
@@ -258,28 +256,6 @@ class Session:
     def _mark_incomplete(self) -> None:
         self.is_incomplete = True
         self.say(INCOMPLETE)
-
-    def _forecaster(self, name: str) -> Callable[[float], None]:
-        """Say once if a launch will take minutes, when its pace has become clear."""
-        started, has_spoken = time.perf_counter(), False
-
-        def forecast(fraction: float) -> None:
-            nonlocal has_spoken
-            spent = time.perf_counter() - started
-            if (
-                not has_spoken
-                and spent > _PATIENCE_SECONDS
-                and 0 < fraction < spent / _LONG_SECONDS
-            ):
-                has_spoken = True
-                self.write(
-                    f"tiletwin: this launch of {name} will take about "
-                    f"{spent / fraction / 60:.0f} minutes. To be quicker, run a few CTAs of each "
-                    "launch with --sample, check only some kernels with --kernel PATTERN, shrink "
-                    "grids that fill the GPU with --sms 4, or give the program smaller sizes."
-                )
-
-        return forecast
 
 
 def _sizes(sizes: Dim3) -> str:
