@@ -21,7 +21,7 @@ IN_A_LOOP = [
     ),
     *("mine[(tid + n) % 4] += v, v ^= mine[1]", "v += 99 / (n + tid)", "v += s[tid]"),
 ]
-CONDITIONS = ["odd", "v & 1", "tid < 40", "base + tid < 300", "blockIdx.x % 2"]
+CONDITIONS = ["odd", "v & 1", "v % 7 == 0", "tid < 40", "base + tid < 300", "blockIdx.x % 2"]
 
 
 def _filled(template, *choices):
@@ -73,8 +73,8 @@ def test_no_program_tells_the_paths_apart(body, odd, seed):
         outcomes.append((run(kernel, np.uint32(odd), *arrays, before=before, **options), arrays))
     (replayed, ours), (plain, theirs) = outcomes
     event(f"followers: {replayed.followers}, errors: {bool(plain.errors)}")
-    # After a race the values depend on the order of the warps, and so may whatever comes later.
+    # After a race or a trap, the values depend on the order of the warps and of the CTAs.
     assert {f.kind for f in replayed.errors} == {f.kind for f in plain.errors}
-    if not any(finding.kind == "race" for finding in plain.findings):
+    if not any(finding.kind in ("race", "out-of-bounds") for finding in plain.findings):
         assert_same_verdict(replayed, plain)
         assert [x.tolist() for x in ours] == [x.tolist() for x in theirs]
