@@ -8,6 +8,8 @@ goes through `agree`, and the followers that differ leave the batch, to run agai
 A follower that stays has therefore made the leader's steps, in the leader's order, on the same
 shared bytes. So it has the leader's findings too. Global memory is the exception: each follower
 has its own addresses there, which are logged for `replay.ledger` to judge.
+
+`detours` and `scatters` let followers differ in ways that can change no finding.
 """
 
 from collections import defaultdict
@@ -89,12 +91,9 @@ class Batch:
         self.touches: dict[Allocation, list[Touch]] = {}
         self.reductions: dict[Allocation, list[Reduction]] = {}
         self.unlogged: set[Allocation] = set()  # those whose reads were dropped
-        # See `overstated` for these.
-        self.may_overstate, self.has_overstated, self.has_compared_stores = (
-            may_overstate,
-            False,
-            False,
-        )
+        self.may_overstate = may_overstate  # see `overstated`, for this and the next four
+        self.has_overstated = False
+        self.has_compared_stores = False  # a check has asked whether a store changed anything
         self.wanted: Array | None = None  # the pieces [cluster, piece] in hand that are truly made
         self.spared_wavefronts: defaultdict[SourceLine, Array] = defaultdict(
             lambda: np.zeros(len(firsts), np.int64)

@@ -83,28 +83,29 @@ def run_masked(warp: Warp, step: Step, crowd: Crowd) -> bool:
     before = [registers[slot] for slot in step.results]
     if step.operands is not None:
         step.run(warp, warp.path.lanes)
-    elif crowd.lanes.bits:
-        steering = step.reach.slot if step.reach else step.sources[-1]
-        operand = registers[steering]
-        registers[steering] = crowd.filled(operand)
-        if step.reach:
-            has_run = _run_access(warp, step, step.reach, crowd)
-        elif has_run := bool(crowd.lanes.pick(registers[steering]).all()):
-            step.run(warp, crowd.lanes)
-        if not (has_run and steering in step.results):
-            registers[steering] = operand
-        if not has_run and not (
-            step.reach and run_overstated(warp, step, step.reach, crowd.lanes, crowd.mask)
-        ):
-            return False
-        before = [
-            operand if x == steering else y for x, y in zip(step.results, before, strict=True)
-        ]
+    elif crowd.lanes.bits and not (
+        _run_filled(warp, step, crowd) or run_overstated(warp, step, crowd.lanes, crowd.mask)
+    ):
+        return False
     temporaries = warp.machine.state(_Temporaries).slots
     for slot, old in zip(step.results, before, strict=True):
         if slot not in temporaries:
             registers[slot] = np.where(crowd.mask, registers[slot], old)
     return True
+
+
+def _run_filled(warp: Warp, step: Step, crowd: Crowd) -> bool:
+    """Run an access or a division. Absent lanes borrow another cluster's address or divisor."""
+    registers, slot = warp.registers, step.reach.slot if step.reach else step.sources[-1]
+    operand = registers[slot]
+    registers[slot] = crowd.filled(operand)
+    if step.reach:
+        has_run = _run_access(warp, step, step.reach, crowd)
+    elif has_run := bool(crowd.lanes.pick(registers[slot]).all()):
+        step.run(warp, crowd.lanes)
+    if not (has_run and slot in step.results):
+        registers[slot] = operand
+    return has_run
 
 
 def _run_access(warp: Warp, step: Step, reach: Reach, crowd: Crowd) -> bool:

@@ -24,11 +24,13 @@ from tiletwin.simulator.machine.warp import Warp
 _KINDS_OF_EDGE = 4
 
 
-def run_overstated(warp: Warp, step: Step, reach: Reach, lanes: Lanes, mask: Array) -> bool:
+def run_overstated(warp: Warp, step: Step, lanes: Lanes, mask: Array) -> bool:
     """Run an access in `lanes`, which hold all of `mask`. Return False if that is not harmless."""
-    batch, registers = warp.machine.batch, warp.registers
+    batch, registers, reach = warp.machine.batch, warp.registers, step.reach
     assert batch is not None
-    if not batch.may_overstate or (reach.writes and (len(step.carried) != 1 or reach.size > 8)):
+    if reach is None or not batch.may_overstate:
+        return False
+    if reach.writes and (len(step.carried) != 1 or reach.size > 8):
         return False
     if not batch.has_overstated and len(set(map(bytes, mask[batch.staying]))) <= _KINDS_OF_EDGE:
         return False

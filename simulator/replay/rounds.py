@@ -6,13 +6,16 @@ batch of their own. The leader is always the first cluster that has yet to run.
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.layouts.banks import Wavefronts
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.checks.banks import BankTallies
+from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.machine.batch import MAX_LOG_BYTES, Batch
 from tiletwin.simulator.machine.global_memory import Allocation
 from tiletwin.simulator.machine.limits import idle_limit
@@ -40,6 +43,7 @@ def run_in_rounds(new_machine: Callable[[], Machine], firsts: Array) -> Machine:
     """Run the clusters whose first CTAs are `firsts` [cluster, axis], and return the machine.
 
     The kernel must be solitary. If its clusters meet all the same, it is run again plainly.
+    A clash that may be of replay's own making first gets another try, with more care.
     """
     watched: set[Allocation] = set()
     machine, may_overstate = new_machine(), True
@@ -95,50 +99,44 @@ class _Rounds:
 
     def _run_batch(self, clusters: Array) -> None:
         machine, firsts = self._machine, self._firsts[clusters]
+        before = _Counts.of(machine)
         batch = machine.batch = self._ledger.open_batch(firsts, self._may_overstate)
-        banks, start = machine.state(BankTallies), machine.steps
-        marks = machine.findings.counts(), banks.totals(), machine.timeline.mark()
         machine.waiting = [tuple(firsts[0].tolist())]
         machine.run()
         machine.batch = None
-        if machine.failed or (batch.took_detours and machine.findings.awaits_excuses(marks[0])):
+        self._settle(batch, before)
+        for moment in np.unique(batch.left_at[~batch.staying]):
+            self._add_group(clusters[batch.left_at == moment])
+        if batch.rows > 1:
+            emptied_at = machine.steps if batch.emptied_at is None else batch.emptied_at
+            self._learn(batch, (emptied_at - before.steps) / max(machine.steps - before.steps, 1))
+        _count_followers(machine, batch, before)
+
+    def _settle(self, batch: Batch, before: "_Counts") -> None:
+        """Decide who has followed to the end, or raise `Clash` if the round proves nothing."""
+        machine, findings = self._machine, self._machine.findings
+        if machine.failed or (batch.took_detours and findings.awaits_excuses(before.findings)):
             batch.dismiss()
         elif machine.max_steps is not None:  # a follower that may be over the limit must find out
             batch.peel(batch.extra_steps > idle_limit(machine.max_steps) // 2)
         self.has_overstated |= batch.has_overstated
         with np.errstate(all="ignore"):
             self._ledger.settle(batch)
-
         if batch.has_overstated and (
-            batch.has_compared_stores or machine.findings.has_added("race", marks[0])
+            batch.has_compared_stores or findings.has_added("race", before.findings)
         ):
             raise Clash
         if machine.failed and not machine.followers and not self._is_endless_alone(batch):
             raise Clash  # little is lost, and the plain path says what the other clusters did
-
-        steps, count = machine.steps - start, batch.followers
-        if count or batch.has_overstated or (batch.took_detours and batch.unlogged):
+        if batch.followers or batch.has_overstated or (batch.took_detours and batch.unlogged):
             self._shadow_is_true = False
-        if count:
-            machine.findings.repeat(marks[0], count)
-            banks.repeat(marks[1], count)
-            machine.timeline.repeat(marks[2], firsts[batch.staying][1:] - firsts[0])
-            machine.steps += steps * count + int(batch.extra_steps[batch.staying].sum())
-            machine.followers += count
-            machine.tally.add(count)
-        for where, spared in batch.spared_wavefronts.items() if machine.is_checked else ():
-            banks.discount(where, int(spared[batch.staying].sum()))
-        if count < batch.rows - 1:
-            for moment in np.unique(batch.left_at[~batch.staying]):
-                self._add_group(clusters[batch.left_at == moment])
-        if batch.rows > 1:
-            emptied_at = start + steps if batch.emptied_at is None else batch.emptied_at
-            self._learn(batch, (emptied_at - start) / max(steps, 1))
 
     def _is_endless_alone(self, batch: Batch) -> bool:
         """Whether the leader is in an endless loop, and not one that polls global memory."""
         ends = [log[-2:] for log in batch.touches.values() if len(log) > 1 and not log[-1].writes]
-        polls = any(np.array_equal(one.offsets, other.offsets) for one, other in ends)
+        polls = batch.unlogged or any(
+            np.array_equal(one.offsets, other.offsets) for one, other in ends
+        )
         return not polls and any(f.kind == "endless-loop" for f in self._machine.findings.sorted())
 
     def _learn(self, batch: Batch, share: float) -> None:
@@ -152,6 +150,35 @@ class _Rounds:
         elif 2 * batch.followers > batch.rows:
             fitting = batch.rows * MAX_LOG_BYTES // max(2 * batch.logged_bytes, 1)
             self._rows = max(self._rows, min(4 * batch.rows, self._most_rows, fitting))
+
+
+class _Counts(NamedTuple):
+    """All that a run adds up, as it stood before a round."""
+
+    steps: int
+    findings: dict[Hashable, int]
+    wavefronts: dict[SourceLine, Wavefronts]
+    events: tuple[int, int]
+
+    @classmethod
+    def of(cls, machine: Machine) -> "_Counts":
+        wavefronts = machine.state(BankTallies).totals()
+        return cls(machine.steps, machine.findings.counts(), wavefronts, machine.timeline.mark())
+
+
+def _count_followers(machine: Machine, batch: Batch, before: _Counts) -> None:
+    """Add for each follower what the leader has added."""
+    banks, count = machine.state(BankTallies), batch.followers
+    if count:
+        machine.findings.repeat(before.findings, count)
+        banks.repeat(before.wavefronts, count)
+        machine.timeline.repeat(before.events, batch.firsts[batch.staying][1:] - batch.firsts[0])
+        extra_steps = int(batch.extra_steps[batch.staying].sum())
+        machine.steps += (machine.steps - before.steps) * count + extra_steps
+        machine.followers += count
+        machine.tally.add(count)
+    for where, spared in batch.spared_wavefronts.items() if machine.is_checked else ():
+        banks.discount(where, int(spared[batch.staying].sum()))
 
 
 def _state_bytes(machine: Machine) -> int:

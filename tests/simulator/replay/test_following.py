@@ -98,6 +98,18 @@ def test_a_long_launch_goes_in_batches_and_reports_its_progress():
     assert calls == sorted(calls) and calls[0] < 0.1 and calls[-1] == 1
 
 
+def test_an_interrupt_stops_a_batch_in_its_course():
+    kernel = f"k(volatile int* x, int n) {{ {INDEX} for (int j = 0; j < n; ++j) x[i] = j; }}"
+
+    def interrupt(fraction):
+        raise KeyboardInterrupt
+
+    x = np.zeros(256, np.int32)
+    with pytest.raises(KeyboardInterrupt):
+        run(kernel, x, np.int32(10**6), grid=8, progress=interrupt)
+    assert 0 < x.min() <= x.max() < 10**6
+
+
 def test_a_batch_whose_log_grows_too_long_is_run_in_smaller_ones(monkeypatch):
     monkeypatch.setattr("tiletwin.simulator.machine.batch.MAX_LOG_BYTES", 100_000)
     kernel = f"k(volatile float* y) {{ {INDEX} for (int j = 0; j < 20; ++j) y[j * 1280 + i] = i; }}"
