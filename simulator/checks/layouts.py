@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.descriptors import Major, MatrixDescriptor
 from tiletwin.reference.layouts.swizzle import (
     CHUNK_BYTES,
@@ -15,14 +16,20 @@ from tiletwin.reference.layouts.swizzle import (
 from tiletwin.simulator.checks.races import Races
 from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.core.events import Check
+from tiletwin.simulator.core.extents import extent_of
 from tiletwin.simulator.core.tiles import OperandTile, Tile
-from tiletwin.simulator.core.views import MachineView, SharedView
+from tiletwin.simulator.core.views import MachineView, MemoryView, SharedView
 
 
 class Layouts(Check):
     @classmethod
     def applies_to(cls, machine: MachineView) -> bool:
         return machine.kernel.is_asynchronous
+
+    def __init__(self, machine: MachineView) -> None:
+        super().__init__(machine)
+        self._misplaced: dict[Tile, str] = {}  # with what is wrong
+        self._untouched: set[Tile] = set()  # those of them that no thread has reached into
 
     def place_tile(self, shared: SharedView, tile: Tile) -> None:
         period = tile.period
@@ -33,15 +40,30 @@ class Layouts(Check):
             problem = f"is aligned only by luck: {variable}"
         else:
             return
-        self.machine.findings.add(
-            "layout",
-            "warning",  # a reader that also swizzles the whole address gets it right
-            tile.site.where,
-            f"the tile at {shared.describe(tile.start)} has a {tile.swizzle}-byte swizzle, but "
-            f"{problem}. TMA swizzles the address, so code that swizzles the offset in a tile that "
-            "is off its period gets the wrong elements.",
-            fix=f"Align the tile to {period} bytes.",
-        )
+        if tile not in self._misplaced:
+            place = shared.describe(tile.start)
+            message = f"the tile at {place} has a {tile.swizzle}-byte swizzle, but {problem}."
+            self._misplaced[tile] = message
+            self._untouched.add(tile)
+        if "load" not in tile.site.name:
+            self._untouched.discard(tile)  # it is threads that fill a tile for TMA to store
+
+    def read(self, memory: MemoryView, offsets: Array, size: int, access: Access) -> None:
+        if self._untouched and memory.space == "shared" and not access.site.async_proxy:
+            low, high, _ = extent_of(offsets)
+            self._untouched = {x for x in self._untouched if not low - x.size < x.start <= high}
+
+    def end_launch(self) -> None:
+        for tile, message in self._misplaced.items():
+            self.machine.findings.add(
+                "layout",
+                # Tensor cores swizzle the whole address too, and so may a thread.
+                "note" if tile in self._untouched else "warning",
+                tile.site.where,
+                f"{message} TMA swizzles the address, so code that swizzles the offset in a tile "
+                "that is off its period gets the wrong elements.",
+                fix=f"Align the tile to {tile.period} bytes.",
+            )
 
     def feed(self, shared: SharedView, operand: OperandTile, access: Access) -> None:
         _check_against_tile(shared, operand, access)

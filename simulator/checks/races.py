@@ -123,6 +123,7 @@ class Races(Check):
                 f"in this {access.site.name}, {access.who(loser)} and {access.who(winners[loser])} "
                 f"write different values to {memory.describe(offsets.item(loser))}.",
                 fix="Give each thread its own address, or use an atomic.",
+                breadth=GPU + 1,
             )
 
     def _check_never_written(
@@ -223,6 +224,7 @@ class _Race:
             fix=verdict.fix,
             excuse=None if both or other.asynchronous else self._excuse(verdict),
             explains=["uninitialized"],  # a read that overtakes its write sees unwritten bytes
+            breadth=0 if self._warp is access.warp.id else self._scope,
         )
 
     def _is_in_library_scratch(self, piece: int) -> bool:

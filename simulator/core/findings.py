@@ -97,6 +97,7 @@ class Finding:
     related: tuple[Related, ...] = ()
     fix: str = ""
     count: int = 1
+    _breadth: int = field(default=0, compare=False, repr=False)  # see `Findings.add`
 
     @property
     def file(self) -> str:
@@ -214,6 +215,8 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
             found[key] = replace(finding)
             continue
         first.count += finding.count
+        if finding._breadth > first._breadth and not is_liberty:
+            found[key] = replace(finding, count=first.count)
         others = sum(label == "the like" for label, _ in first.related)
         if is_liberty and finding.where not in first.parties and others < _OTHER_PLACES:
             first.related += (("the like", finding.where),)
@@ -281,12 +284,14 @@ class Findings:
         related: Sequence[Related] = (),
         excuse: Callable[[], str] | None = None,
         explains: Sequence[str] = (),
+        breadth: int = 0,
         is_final: bool = False,
     ) -> None:
         """Note one occurrence.
 
         excuse: is asked at the end why this one was harmless. If all were, the finding is a note.
         explains: kinds of finding that, at the same lines, are only this one's effects.
+        breadth: of findings that merge, the broadest is shown, since its fix mends the others.
         is_final: it ends the run. The rest of the kernel goes unchecked, so it cannot be waived.
         """
         if self.is_muted and not is_final:
@@ -305,6 +310,7 @@ class Findings:
                 related=tuple(related),
                 fix=fix,
                 count=0,
+                _breadth=breadth,
             )
             entry = self._entries[key] = _Entry(finding, [], explains)
             self._endings += [finding] * is_final

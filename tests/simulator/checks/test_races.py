@@ -30,6 +30,17 @@ def test_a_write_follows_every_lane_that_read(space, sync, expected):
     assert verdicts(kernel, ints(), seeds=[0]) == expected
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_race_within_and_between_warps_gets_the_fix_for_both(seed):
+    kernel = """k(int* x) {
+      __shared__ int tile[8][8];
+      tile[tid / 8][tid % 8] = tid;
+      x[tid] = tile[tid % 8][tid / 8];
+    }"""
+    (error,) = run(kernel, np.zeros(64, np.int32), block=64, seed=seed).errors
+    assert "__syncthreads" in error.fix
+
+
 def test_a_write_follows_every_cta_that_read():
     kernel = """k(int* x) {
       const int last = x[gridDim.x * 64 - 1];
