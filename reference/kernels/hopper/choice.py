@@ -21,8 +21,9 @@ from tiletwin.reference.kernels.hopper.plan import (
 from tiletwin.reference.kernels.promotion import promotes
 from tiletwin.reference.problem import Problem
 
-NEGLIGIBLE = 1000  # nanoseconds, beside the microseconds that any launch takes
+NEGLIGIBLE = 1200  # nanoseconds, beside the microseconds that any launch takes
 FEW_ROWS = 32  # they would leave most of a wgmma's 64 empty, so they become its N
+SPLIT_MARGIN = 1.05  # a split of K must win by more than the model is usually wrong
 MAX_TILES_AHEAD = 16  # of K. A deeper ring only takes longer to set up
 
 _SHAPES = [(128, 2), (256, 2), (192, 3), (64, 1)]  # a tile's rows, and its consumers
@@ -36,12 +37,12 @@ _PARTITIONS = (2, 3, 4, 6, 8)
 def best_wgmma_config(problem: Problem) -> MatmulConfig:
     """Return the config that the model expects to be fastest.
 
-    Stream-K and multicast to more than two CTAs are left to `tiletwin tune`. The first loses more
+    Stream-K and multicast to eight CTAs are left to `tiletwin tune`. The first loses more
     in L2 than it gains in waves on most shapes, and the second depends on how a card
     groups its SMs.
     """
     plain = (
-        t for t in ranked_tilings(problem) if not t.stream_k and t.cluster_m * t.cluster_n <= 2
+        t for t in ranked_tilings(problem) if not t.stream_k and t.cluster_m * t.cluster_n <= 4
     )
     return build(problem, next(plain))
 
@@ -51,7 +52,8 @@ def ranked_tilings(problem: Problem) -> Iterator[Tiling]:
     table = _table(_without_sizes(problem), keeps_packed(problem))
     table = table[_suits_the_rows(problem, Tiling(*table.T))]
     tilings = Tiling(*table.T)
-    times = np.maximum(estimate(problem, tilings), NEGLIGIBLE)
+    times = estimate(problem, tilings) * np.where(tilings.partitions > 1, SPLIT_MARGIN, 1)
+    times = np.maximum(times, NEGLIGIBLE)
     down, across = count_tiles(problem, tilings)
     ctas = down * across * tilings.cluster_m * tilings.cluster_n * tilings.partitions
     for index in np.lexsort((tilings.rows * tilings.columns, ctas, times)):

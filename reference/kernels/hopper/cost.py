@@ -21,39 +21,43 @@ from tiletwin.reference.kernels.promotion import promotes
 from tiletwin.reference.problem import Problem
 from tiletwin.reference.scaling.formats import FORMATS
 
-# Nanoseconds or factors, fitted to an H100's times. A row is 128 bytes of an operand's tile.
-TENSOR_CYCLE = 0.564
-SHORTEST_WGMMA = 14  # cycles
-SHARED_READ = 0.43  # a row, by wgmma
-SHARED_WRITE = 0.13  # a row, by TMA
-STAGE_OVERHEAD = 5.3
+# Nanoseconds or factors, fitted together to an H100's times for many tilings of many shapes, so
+# each is only roughly what its name says. A row is 128 bytes of an operand's tile.
+TENSOR_CYCLE = 0.474
+SHORTEST_WGMMA = 15  # cycles
+SHARED_READ = 0.33  # a row, by wgmma
+SHARED_WRITE = 0.056  # a row, by TMA
+STAGE_OVERHEAD = 16
 LONE_CONSUMER = 1.9  # a stage: nothing fills the gaps between its groups of wgmmas
-PROMOTION = 0.56  # a column, while a consumer adds
-WIDENING = 140  # 64 rows of packed weights
-LONE_WIDENING = 34  # more, when no other consumer hides its waits
+PROMOTION = 0.63  # a column, while a consumer adds
+WIDENING = 130  # 64 rows of packed weights
+LONE_WIDENING = 23  # more, when no other consumer hides its waits
 LATENCY = 700  # of a stage
-SM_ROW = 0.26  # into one SM
-L2_ROW = 0.0082  # out of L2, to all SMs together
+SM_ROW = 0.13  # into one SM
+L2_ROW = 0.0073  # out of L2, to all SMs together
 MISALIGNED = 1.4  # a factor on it, if rows start on 32 bytes and not on 128
-BADLY_ALIGNED = 1.9  # on 16
-NEIGHBOURS = 0.6  # a factor on B's rows, when neighbouring SMs ask for them together
-DRIFTING = 1.3  # the same, if promotion keeps them out of step
-MULTICAST = 0.4  # the part of a row that each further receiver costs
-FILLED_ROW = 0.028  # past an edge: the zeros all come from one place
-DRAM_BYTE = 0.000362
-REREAD = 0.4  # more, on an operand that many clusters read
-STORED_BOX = 4.1
-STORED_ELEMENT = 0.0033
-SWAPPED_ELEMENT = 0.034  # more, since each is staged by itself
-TILE_OVERHEAD = 100
-CLUSTER_LAUNCH = 670
-CLUSTER_SUM = 870
-SUMMED_ELEMENT = 0.24
-HAND_OVER = 1400  # with the kernel that clears the flags
-HANDED_ELEMENT = 0.073
-STAGGER = 0.56  # more traffic, if a run is a whole tile longer than one
-DRAM_OVERLAP = 3.2
-SOFTNESS = 2.8
+BADLY_ALIGNED = 2.1  # on 16
+NEIGHBOURS = 0.69  # a factor on B's rows, when neighbouring SMs ask for them together
+DRIFTING = 1.4  # the same, if promotion keeps them out of step
+STRADDLING = 1.5  # the same, if rows straddle lines of L2
+MULTICAST = 0.14  # the part of a row that each further receiver costs
+FILLED_ROW = 0.031  # past an edge: the zeros all come from one place
+DRAM_BYTE = 0.000374
+REREAD = 0.76  # more, on an operand that many clusters read
+REREAD_TOGETHER = 0.29  # the same, if they are neighbours
+FIRST_ROW = 1.3  # of the first stage, which nothing overlaps
+STORED_BOX = 7.7
+STORED_ELEMENT = 0.0038
+SWAPPED_ELEMENT = 0.038  # more, since each is staged by itself
+TILE_OVERHEAD = 28
+CLUSTER_LAUNCH = 680
+CLUSTER_SUM = 560
+SUMMED_ELEMENT = 0.26
+HAND_OVER = 1800  # with the kernel that clears the flags
+HANDED_ELEMENT = 0.11
+STAGGER = 0.84  # more traffic, if a run is a whole tile longer than one
+DRAM_OVERLAP = 3.6  # the higher, the more of the shorter job is hidden
+SOFTNESS = 2.1  # the same, within a step
 
 PACKED_UP_TO = 4096  # beyond this M, widening the weights once beats widening them for each tile
 RING_BYTES = 200_000  # roughly what is left for the stages
@@ -99,6 +103,7 @@ def estimate(problem: Problem, t: Tiling) -> Array:
     down, across = count_tiles(problem, t)
     size = t.cluster_m * t.cluster_n * t.partitions
     clusters, room = max(groups, 1) * down * across, resident_clusters(problem.gpu, size)
+    room = np.where(t.partitions > 4, np.maximum(room * 7 // 8, 1), room)  # these pack worse still
     is_cut = np.logical_and(t.stream_k, clusters > room)
     waves = np.where(is_cut, clusters / room, np.ceil(clusters / room))
     k_bytes = problem.k * problem.a_type.itemsize
@@ -114,6 +119,7 @@ def estimate(problem: Problem, t: Tiling) -> Array:
     stage_rows = t.rows * packing + t.columns
 
     together = DRIFTING if promotes("wgmma", problem) else NEIGHBOURS
+    together = STRADDLING if k_bytes % 128 else together
     by_neighbours = np.where((size == 1) & (down > 1), together, 1)
     fetched = (
         a_rows * packing * _shared(t.cluster_n) + b_rows * _shared(t.cluster_m) * by_neighbours
@@ -143,8 +149,11 @@ def estimate(problem: Problem, t: Tiling) -> Array:
         t.ping_pong, waves * np.maximum(loop, store) + 2 * store, waves * (loop + store)
     )
 
-    loaded = height * packing * _reread(across) + width * _reread(down)
-    extras = CLUSTER_LAUNCH * (size > 1) + t.stream_k * (HAND_OVER + area * HANDED_ELEMENT)
+    # An operand that one cluster reads alone streams past L2. Any other must wait there.
+    loaded = height * packing * (1 + REREAD * (1 - 1 / across))
+    loaded = loaded + width * (1 + np.where(size == 1, REREAD_TOGETHER, REREAD) * (1 - 1 / down))
+    extras = stage_rows * t.k_group_size * FIRST_ROW + CLUSTER_LAUNCH * (size > 1)
+    extras = extras + t.stream_k * (HAND_OVER + area * HANDED_ELEMENT)
     dram = groups * loaded * k_bytes * DRAM_BYTE
     return np.asarray((tiles**DRAM_OVERLAP + dram**DRAM_OVERLAP) ** (1 / DRAM_OVERLAP) + extras)
 
@@ -161,11 +170,6 @@ def _multiply(problem: Problem, t: Tiling, stage_rows: Array, is_packed: bool) -
     if promotes("wgmma", problem):  # other consumers have the tensor cores meanwhile
         time = time + PROMOTION * blocks * t.columns / np.where(alone, 1, t.consumers**2)
     return np.asarray(time + (STAGE_OVERHEAD + alone * LONE_CONSUMER) / t.k_group_size)
-
-
-def _reread(readers: Array) -> Array:
-    """An operand that one cluster reads alone streams past L2. Any other must wait there."""
-    return np.asarray(1 + REREAD * (1 - 1 / readers))
 
 
 def _shared(receivers: Array) -> Array:
