@@ -9,29 +9,47 @@
 constexpr int PER_BYTE = A.per_coordinate;
 
 // A stage is an even number of passes, each over some steps along K of one block of rows.
+constexpr int STEPS = STAGE_TILES * TILE_STEPS;
 constexpr int PASS_STEPS = STAGE_TILES * ROW_BLOCKS % 2 ? TILE_STEPS / 2 : TILE_STEPS;
-constexpr int PASSES = STAGE_TILES * TILE_STEPS / PASS_STEPS * ROW_BLOCKS;
+constexpr int PASSES = STEPS / PASS_STEPS * ROW_BLOCKS;
+constexpr int SCALE_STEPS = SCALE_BLOCK * SCALES_PER_READ / 16;  // that one read of scales serves
 
 using Fragment = uint32_t[4];  // one thread's share of 64 x 16 weights, in pairs
 
-// Lane 4g + t holds rows g and g + 8, at k = 2t, 2t + 1, 2t + 8 and 2t + 9 of the step.
-INLINE void widen_fragment(Fragment& fragment, const Consumer& consumer, const Tile& tile,
-                           int block, int step) {
-  const int row = consumer.thread_row(block);
-  const uint32_t weights = tile_address<A>(consumer.ring, 0);
-  const uint32_t mine = swizzle<A.row_bytes>(row * A.row_bytes + lane_index() % 4 * 2 / PER_BYTE);
+// The same as it lies in shared memory. Lane 4g + t holds rows g and g + 8, at k = 2t, 2t + 1,
+// 2t + 8 and 2t + 9 of the step.
+struct Packed {
+  uint32_t codes[4];
+  uint32_t scales[2], zeros[2];  // only in the first of the steps that share them
+
+  INLINE void read(const Consumer& consumer, const Tile& tile, int block, int step) {
+    const int row = consumer.thread_row(block), group = step * 16 / SCALE_BLOCK;
+    const uint32_t weights = tile_address<A>(consumer.ring, 0);
+    const uint32_t mine = swizzle<A.row_bytes>(row * A.row_bytes + lane_index() % 4 * 2 / PER_BYTE);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int byte = (step * 16 + i / 2 * 8) / PER_BYTE;
+      const uint32_t chunk = weights + (mine ^ byte / 16 * 16);  // 16-byte chunks are swizzled
+      const uint32_t address = chunk + i % 2 * 8 * A.row_bytes + byte % 16;
+      codes[i] = PER_BYTE == 2 ? shared_at<uint8_t>(address) : shared_at<uint16_t>(address);
+    }
+    if (step % SCALE_STEPS) return;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      scales[h] = read_scales(consumer.row_scales(tile, row + 8 * h) + group * SCALE_BYTES);
+      const uint32_t points = zero_points_address(consumer.ring, consumer.batch, row + 8 * h);
+      zeros[h] = HAS_ZERO_POINTS ? shared_at<uint8_t>(points + group) : U4::ZERO_CODE;
+    }
+  }
+};
+
+INLINE void widen_fragment(Fragment& fragment, const Packed (&packed)[STEPS], int step) {
+  const Packed& first = packed[step / SCALE_STEPS * SCALE_STEPS];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const int down = i % 2 * 8, k = step * 16 + i / 2 * 8, group = k / SCALE_BLOCK;
-    const int chunk = k / PER_BYTE / 16 * 16, byte = k / PER_BYTE % 16;  // chunks are swizzled
-    uint32_t zero = U4::ZERO_CODE;
-    if constexpr (HAS_ZERO_POINTS) {
-      const uint32_t points = zero_points_address(consumer.ring, consumer.batch, row + down);
-      zero = shared_at<uint8_t>(points + group);
-    }
-    const uint32_t address = weights + (mine ^ chunk) + down * A.row_bytes + byte;
-    const uint32_t pair = widen_pair(address, on_base(zero * 0x00010001u, 0x007F007F));
-    fragment[i] = scale_pair(pair, consumer.row_scales(tile, row + down), group);
+    const uint32_t zero = on_base(first.zeros[i % 2] * 0x00010001u, 0x007F007F);
+    const uint32_t pair = widen_pair(packed[step].codes[i], zero);
+    fragment[i] = scale_pair(pair, first.scales[i % 2], step % SCALES_PER_READ);
   }
 }
 
@@ -43,13 +61,23 @@ INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& t
   for (int step = 0; step < tile.steps; ++step, ring.advance()) {
     consumer.batch.advance(tile, step);
     const Stage stage = consumer.stage();
-    ring.wait_full();
-#pragma unroll
-    for (int pass = 0; pass < PASSES; ++pass) {
+    Packed packed[ROW_BLOCKS][STEPS];
+    const auto read_pass = [&](int pass) {
       const int first = pass / ROW_BLOCKS * PASS_STEPS, block = pass % ROW_BLOCKS;
 #pragma unroll
       for (int i = 0; i < PASS_STEPS; ++i) {
-        widen_fragment(fragments[pass % 2][i], consumer, tile, block, first + i);
+        packed[block][first + i].read(consumer, tile, block, first + i);
+      }
+    };
+    ring.wait_full();
+    read_pass(0);
+#pragma unroll
+    for (int pass = 0; pass < PASSES; ++pass) {
+      if (pass + 1 < PASSES) read_pass(pass + 1);  // so that it never waits for shared memory
+      const int first = pass / ROW_BLOCKS * PASS_STEPS, block = pass % ROW_BLOCKS;
+#pragma unroll
+      for (int i = 0; i < PASS_STEPS; ++i) {
+        widen_fragment(fragments[pass % 2][i], packed[block], first + i);
       }
       pin(fragments[pass % 2]);
       wgmma_fence();

@@ -43,43 +43,54 @@ INLINE uint32_t widen_fp8(uint16_t codes) {
   return TO_BF16 ? round_pair_to<bf16>(values.x, values.y) : halves;
 }
 
-// The two weights at `address`. `zero` is int4's zero point, twice, on the base.
-INLINE uint32_t widen_pair(uint32_t address, uint32_t zero) {
+// Two weights, from their codes. `zero` is int4's zero point, twice, on the base.
+INLINE uint32_t widen_pair(uint32_t codes, uint32_t zero) {
   if constexpr (is_same<Element, U4>) {
-    return subtract_pairs(on_base(shared_at<uint8_t>(address) * 0x1001u, 0x000F000F), zero);
+    return subtract_pairs(on_base(codes * 0x1001u, 0x000F000F), zero);
   } else if constexpr (is_same<Element, E2M1>) {
     // Give each nibble a half, then put its sign on top and its magnitude at the bottom of the
     // exponent. That is the value times 2^-126, subnormals included.
-    const uint32_t nibbles = shared_at<uint8_t>(address) * 0x1001u & 0x000F000Fu;
+    const uint32_t nibbles = codes * 0x1001u & 0x000F000Fu;
     return multiply_pairs(nibbles * 0x1040u & 0x81C081C0u, 0x7E807E80u);
   } else if constexpr (is_same<Element, S8>) {
     // A byte is its low seven bits, less 128 if the eighth is set.
-    const uint32_t bytes = __byte_perm(shared_at<uint16_t>(address), 0, 0x4140);
+    const uint32_t bytes = __byte_perm(codes, 0, 0x4140);
     return subtract_pairs(on_base(bytes, 0x007F007F), on_base(bytes, 0x00800080));
   } else {
-    return widen_fp8<Element>(shared_at<uint16_t>(address));
+    return widen_fp8<Element>(codes);
   }
 }
 
-// Multiplies a pair by scale number `index` from `address`. A scale serves several pairs, and the
-// compiler reads and widens it once.
+// NVFP4 has a scale for every step, so four are read at once.
+constexpr int SCALES_PER_READ = is_same<Scale, ue4m3> ? 4 : 1;
+
+INLINE uint32_t read_scales(uint32_t address) {
+  constexpr int BYTES = SCALES_PER_READ * sizeof(Scale);
+  if constexpr (!present<Scale>) return 0;
+  else if constexpr (BYTES == 1) return shared_at<uint8_t>(address);
+  else if constexpr (BYTES == 2) return shared_at<uint16_t>(address);
+  else return shared_at<uint32_t>(address);
+}
+
+// Multiplies a pair by scale number `index` of those read. A scale serves several pairs, and the
+// compiler widens it once.
 template <class S = Scale>
-INLINE uint32_t scale_pair(uint32_t pair, uint32_t address, int index) {
+INLINE uint32_t scale_pair(uint32_t pair, uint32_t scales, int index) {
   if constexpr (!present<S>) {
     return pair;
   } else if constexpr (is_same<S, ue8m0>) {
     // The byte is a bfloat16's exponent, but 0 means 2^-127, and 255 means NaN: infinity * 0.
-    uint32_t scale = max(shared_at<uint8_t>(address + index) * 0x00800080u, 0x00400040u);
+    uint32_t scale = max(scales * 0x00800080u, 0x00400040u);
     asm("fma.rn.bf16x2 %0, %0, %1, %0;" : "+r"(scale) : "r"(0));
     return multiply_pairs(pair, scale);
   } else if constexpr (is_same<S, ue4m3>) {
-    const uint32_t four = shared_at<uint32_t>(address + index / 4 * 4) & 0x7F7F7F7F;
-    const uint32_t two = widen_fp8<E4M3>(four >> index / 2 % 2 * 16);
+    const uint32_t two = widen_fp8<E4M3>((scales & 0x7F7F7F7F) >> index / 2 * 16);
     return multiply_pairs(pair, __byte_perm(two, 0, index % 2 ? 0x3232 : 0x1010));
   } else if constexpr (is_same<S, Wide>) {
-    return multiply_pairs(pair, __byte_perm(shared_at<uint16_t>(address + 2 * index), 0, 0x1010));
+    return multiply_pairs(pair, __byte_perm(scales, 0, 0x1010));
   } else {
-    const float scale = to_float(shared_at<S>(address + index * sizeof(S)));
+    float scale = __uint_as_float(scales);
+    if constexpr (sizeof(S) == 2) scale = to_floats<S>(scales).x;
     const float2 values = to_floats<Wide>(pair);
     return round_pair_to<Wide>(__fmul_rn(values.x, scale), __fmul_rn(values.y, scale));
   }
