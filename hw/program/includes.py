@@ -8,14 +8,15 @@ evaluate `#if`, so it may gather a header that goes unused, which does no harm.
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-_GAP = r"(?:[ \t]|\\\n|/\*[^\n]*?\*/)*"
-_DIRECTIVE = rf"^{_GAP}#{_GAP}include{_GAP}"
+_GAP = r"(?:[ \t\f\v]|\\\n|/\*[^\n]*?\*/)*"
+_DIRECTIVE = rf"(?:^|\*/){_GAP}#{_GAP}include{_GAP}"  # a comment of several lines may come first
 _HEADER = r"""(?P<header>"[^"\n]+"|<[^>\n]+>)"""
 
 # The second form asks whether a header exists, so it must find the same one.
-INCLUDE = re.compile(rf"(?:{_DIRECTIVE}|__has_include\s*\(\s*){_HEADER}", re.MULTILINE)
+INCLUDE = re.compile(rf"(?:{_DIRECTIVE}|(?P<asks>__has_include\s*\(\s*)){_HEADER}", re.MULTILINE)
 
 _COMPUTED = re.compile(rf"{_DIRECTIVE}\b([A-Za-z_].*)", re.MULTILINE)
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+\w+(.*)", re.MULTILINE)
@@ -28,23 +29,29 @@ class Include(NamedTuple):
 
     spelling: str
     is_quoted: bool
+    only_asks: bool = False
 
     @classmethod
     def of(cls, match: re.Match[str]) -> "Include":
-        return cls(match["header"][1:-1].replace("\\", "/"), match["header"][0] == '"')
+        header = match["header"]
+        return cls(header[1:-1].replace("\\", "/"), header[0] == '"', bool(match["asks"]))
 
     def folders(self, includer: str, main: str, include_dirs: Iterable[str]) -> list[str]:
         """The folders to try, in order. Where nvcc would give up, we try the main file's too.
+
+        `__has_include` does not, since nvcc's "no" is an answer there, and not an error.
 
         >>> Include("config.h", True).folders("lib/op.h", "k.cu", ["include"])
         ['lib', 'include', '']
         """
         if not self.is_quoted:
             return list(include_dirs)
-        return [posixpath.dirname(includer), *include_dirs, posixpath.dirname(main)]
+        last = [] if self.only_asks else [posixpath.dirname(main)]
+        return [posixpath.dirname(includer), *include_dirs, *last]
 
     def name_in(self, folder: str) -> str:
-        return posixpath.normpath(posixpath.join(folder, self.spelling))
+        """Each ".." stays, since after a link it leaves the link's target, and not the link."""
+        return str(PurePosixPath(folder, self.spelling))
 
 
 def includes_in(text: str) -> Iterator[Include]:
@@ -57,7 +64,7 @@ def computed_includes(files: dict[str, str], macros: Iterable[str]) -> list[tupl
     Those are the file names in any macro's body, and single words with a header's suffix added.
 
     >>> computed_includes({"k.cu": "#include TILE"}, ['"wide.h"'])[0]
-    ('k.cu', Include(spelling='wide.h', is_quoted=True))
+    ('k.cu', Include(spelling='wide.h', is_quoted=True, only_asks=False))
     """
     computed = {name: found for name, text in files.items() if (found := _COMPUTED.findall(text))}
     if not computed:

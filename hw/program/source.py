@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
 from tiletwin.hw.program.includes import Include, computed_includes, includes_in
@@ -52,13 +52,15 @@ class Source:
     def find(self, include: Include, includer: str) -> str | None:
         """Return the name of the header that an include leads to, if it is one of this source's."""
         for folder in include.folders(includer, self.name, self.include_dirs):
-            if found := self._names.get(include.name_in(folder)):
+            name = include.name_in(folder)
+            # A source that was not read from disk has no links, and no aliases for its paths.
+            if found := self._names.get(name) or self._names.get(posixpath.normpath(name)):
                 return found
         return None
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        return {posixpath.normpath(name): name for name in self.files} | dict(self.aliases)
+        return {str(PurePosixPath(name)): name for name in self.files} | dict(self.aliases)
 
 
 def as_bytes(text: str) -> bytes:
@@ -125,7 +127,6 @@ class _Search:
         self.files = source.files
         self.aliases = dict(source.aliases)
         self.names = {os.path.realpath(root / source.name): source.name}  # by the real path
-        self.real_folders: dict[str, Path] = {}  # ".." leaves a link's target, not the link
 
     def run(self) -> Source:
         macros = [value for _, value in self.source.defines]
@@ -147,16 +148,20 @@ class _Search:
             name = include.name_in(folder)
             if name in self.files or name in self.aliases:
                 return
-            path = self.real_folders.get(folder, self.root / folder) / include.spelling
-            if os.path.isfile(path):
+            if os.path.isfile(path := self.root / name):
                 # One file has one name, however it is reached, or `#pragma once` would fail.
-                first = self.names.setdefault(os.path.realpath(path), name)
-                if first == name:
-                    self.files[name] = _read_header(path)
-                    self.real_folders.setdefault(posixpath.dirname(name), path.parent)
-                else:
+                first = self.names.setdefault(os.path.realpath(path), self._shortened(name))
+                if first not in self.files:
+                    self.files[first] = _read_header(path)
+                if first != name:
                     self.aliases[name] = first
                 return
+
+    def _shortened(self, name: str) -> str:
+        """Take each ".." out of a file's name, unless a link would then lead to another folder."""
+        short = posixpath.normpath(name)
+        folders = {(self.root / x).parent.resolve() for x in (name, short)}
+        return short if len(folders) == 1 else name
 
 
 def _folder_names(include_dirs: PathName | Iterable[PathName], root: Path) -> tuple[str, ...]:

@@ -122,3 +122,21 @@ def test_a_bad_include_folder_is_refused(tmp_path):
 def test_text_can_include_a_file_called_kernel(write, monkeypatch):
     monkeypatch.chdir(write({"kernel.cu": STORE}).parent)
     assert stored('#define A 1\n#define B 2\n#include "kernel.cu"') == [1, 2]
+
+
+def test_going_up_from_a_link_leaves_its_target(write, tmp_path):
+    files = {"k.cu": '#include "v.h"\n#include "link/../v.h"\n' + STORE, "v.h": "#define A 1"}
+    kernel = write(files | {"far/v.h": "#define B 2", "far/lib/unused.h": ""})
+    (tmp_path / "link").symlink_to(tmp_path / "far/lib")
+    assert stored(kernel) == [1, 2]
+
+
+def test_has_include_does_not_look_beside_the_main_file(write):
+    asks = '#if __has_include("b.h")\n#define A 1\n#else\n#define A 2\n#endif'
+    files = {"k.cu": '#include "lib/a.h"\n#include "b.h"\n' + STORE, "b.h": "#define B 3"}
+    assert stored(write(files | {"lib/a.h": asks})) == [2, 3]
+
+
+def test_an_include_may_follow_a_long_comment_or_a_page_break(write):
+    text = '/* one\n   two */ #include "a.h"\n\f#include "b.h"\n' + STORE
+    assert stored(write({"k.cu": text, "a.h": "#define A 1", "b.h": "#define B 2"})) == [1, 2]
