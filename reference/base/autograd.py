@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
+from tiletwin.reference.base.errors import InvalidTypeError
+
 P = ParamSpec("P")
 R = TypeVar("R")
 # It takes the side, the function's name, the function, and the call's arguments and keywords.
@@ -51,9 +53,28 @@ def held_by(value: object) -> Iterable[Any]:
 def _must_follow(torch: Any, values: tuple[object, ...]) -> bool:
     if torch.compiler.is_compiling():
         return True
+    # A tracer that did not see the call would record its result as a constant.
+    if torch._C._is_tracing() or (torch._C._len_torch_dispatch_stack() and _makes_fx(torch)):
+        return True
+    if torch.autograd.forward_ad._current_level >= 0:
+        _refuse_tangents(torch, values)
     if torch.is_grad_enabled():
         for value in values:
             for x in held_by(value):
                 if getattr(x, "requires_grad", False):
                     return True
     return False
+
+
+def _makes_fx(torch: Any) -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def _refuse_tangents(torch: Any, values: tuple[object, ...]) -> None:
+    """torch's custom ops drop a tangent without a word, as reading the tensor's bytes does."""
+    tensors = (x for value in values for x in held_by(value) if isinstance(x, torch.Tensor))
+    if any(torch.autograd.forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+        raise InvalidTypeError(
+            "an argument has a tangent, but tiletwin has no forward-mode gradients. "
+            "Use backward(), or call detach() on it."
+        )

@@ -18,7 +18,8 @@ from tiletwin.torch.gradients import WIDE
 
 # torch reduces `@`, einsum and the like to these. Each has the axes of its two operands, and one
 # more argument before them if it adds the product to something.
-_PRODUCTS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1), "_grouped_mm": (2, 3)}
+_PRODUCTS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "_grouped_mm": (2, 3)}
+_PRODUCTS |= {"dot": (1, 1), "vdot": (1, 1)}
 _SUMS = {"addmm": (2, 2), "baddbmm": (3, 3), "addmv": (2, 1)}
 # Parts of the names of other operations that multiply matrices inside.
 _HIDES_MATMULS = (
@@ -30,6 +31,8 @@ _HIDES_MATMULS = (
     "linear",
     "_mm",
     "addbmm",
+    "addmm",
+    "_euclidean_dist",
 )
 
 

@@ -75,7 +75,9 @@ def test_what_is_left_to_torch_warns_and_is_counted(torch):
             torch.nn.functional.scaled_dot_product_attention(x, x, x)
             torch.conv2d(x, x)
             x.double() @ x.double().mT
-    assert (len(seen), list(tally.left.values()), tally.taken) == (3, [2, 2, 2], {})
+            torch.cdist(x, x, compute_mode="use_mm_for_euclid_dist")
+            torch._addmm_activation(x[0, 0, :, 0], x[0, 0], x[0, 0].T)
+    assert (len(seen), list(tally.left.values()), tally.taken) == (5, [2] * 5, {})
 
 
 @pytest.mark.hopper

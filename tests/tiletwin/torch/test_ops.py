@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -294,3 +295,25 @@ def test_torch_is_not_imported_for_those_who_do_not_use_it():
         "reference.quantize(numpy.ones(32, 'f4'), 'mxfp4').dequantize();"
         "assert 'torch' not in sys.modules"
     )
+
+
+@peers
+def test_a_tangent_is_refused_and_not_dropped(torch):
+    x, forward = torch.ones(2, 2), torch.autograd.forward_ad
+    with forward.dual_level():
+        assert torch.equal(reference.matmul(x, x), 2 * x)
+        with pytest.raises(reference.InvalidTypeError, match="no forward-mode"):
+            reference.matmul(x, x, epilogue=Epilogue(residual=forward.make_dual(x, x)))
+
+
+@peers
+def test_a_tracer_records_the_call_and_not_its_result(torch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def square(x):
+        return reference.matmul(x, x)
+
+    first, later = torch.randn(2, 8, 8)
+    with warnings.catch_warnings(action="ignore"):  # torch.jit is deprecated
+        traced = [make_fx(square)(first), torch.jit.trace(square, first, check_trace=False)]
+    assert all(torch.equal(each(later), square(later)) for each in traced)
