@@ -95,7 +95,7 @@ class LocalArray(NamedTuple):
     size: int
 
 
-class CompilerWarning(NamedTuple):
+class WarningAtLine(NamedTuple):
     topic: str  # see `hw.compiler.Diagnostic`
     where: SourceLine
     message: str
@@ -122,7 +122,7 @@ class Kernel:
     tagged_shared: list[Buffer]  # by tag, from 1
     tagged_local: list[LocalArray]
     untagged_shared: list[str]  # those that need a tag, and can have none
-    warnings: list[CompilerWarning]
+    warnings: list[WarningAtLine]
     unset_registers: dict[int, Doubt]  # those that may be read before they are written
     is_solitary: bool  # nothing in it is meant to hear from another cluster, or of the time
     global_variables: dict[int, GlobalVariable]  # all of the module's, by region

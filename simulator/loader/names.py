@@ -10,7 +10,7 @@ from tiletwin.hw.program.symbols import find_symbol, kernel_names
 from tiletwin.hw.program.symbols import plain_name as plain_name
 from tiletwin.simulator.alu import OPCODES
 from tiletwin.simulator.core.findings import SourceLine
-from tiletwin.simulator.core.kernel import CompilerWarning
+from tiletwin.simulator.core.kernel import WarningAtLine
 from tiletwin.simulator.loader.user_files import is_library, lines_on_disk, shown_path
 from tiletwin.simulator.ptx.syntax import Function, Instruction, Location, Module
 
@@ -92,9 +92,7 @@ def _statement_start(lines: list[str], number: int) -> int:
     return number
 
 
-def warnings_for(
-    source: Source, arch: str, module: Module, entry: Function
-) -> list[CompilerWarning]:
+def warnings_for(source: Source, arch: str, module: Module, entry: Function) -> list[WarningAtLine]:
     """The compiler's warnings, but for those within the lines of the source's other kernels."""
     spans = [
         _span_of(function, module)
@@ -109,7 +107,7 @@ def warnings_for(
             lines = source.lines(warning.file) if warning.file in source.files else []
             text = "".join(lines[warning.line - 1 : warning.line]).strip()
             where = SourceLine(warning.file, warning.line, text)
-            found.append(CompilerWarning(warning.topic, where, warning.message))
+            found.append(WarningAtLine(warning.topic, where, warning.message))
     return found
 
 

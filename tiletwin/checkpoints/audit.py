@@ -15,7 +15,7 @@ from tiletwin.checkpoints.dialects import INPUT_SCALES
 from tiletwin.checkpoints.families import STORED_K_BY_N
 from tiletwin.checkpoints.fusion import fused_groups
 from tiletwin.checkpoints.matching import AnyEntry
-from tiletwin.checkpoints.weights import QuantizedEntry, RefusedEntry, Scaling, read_floats
+from tiletwin.checkpoints.weights import QuantizedEntry, RefusedEntry, WeightScales, read_floats
 from tiletwin.reference.base.element_types import FLOAT32
 from tiletwin.reference.base.errors import TiletwinError
 
@@ -48,6 +48,11 @@ def inspect_checkpoint(
             reports[group[0]].problems.extend(problems)
     for name, problem in _lacking_scales(checkpoint, reports, groups).items():
         reports[name].problems.append(problem)
+    for name, report in reports.items():
+        if (smoothing := name.removesuffix("weight") + "pre_quant_scale") in entries:
+            report.problems.append(
+                f"its input must first be multiplied by {smoothing!r}, which its values leave out."
+            )
     return list(reports.values())
 
 
@@ -72,7 +77,7 @@ def _report(entry: AnyEntry) -> WeightReport:
     )
 
 
-def _scale_problems(entry: QuantizedEntry, scaling: Scaling) -> Iterator[str]:
+def _scale_problems(entry: QuantizedEntry, scaling: WeightScales) -> Iterator[str]:
     scales = scaling.scales.astype(FLOAT32)
     faults = {"NaN": np.isnan(scales), "infinite": np.isinf(scales)}
     if entry.dialect.element != "int4":  # some int4 quantizers use the sign to reach -8
@@ -95,8 +100,8 @@ def _scale_problems(entry: QuantizedEntry, scaling: Scaling) -> Iterator[str]:
         yield "this model's matrices are [K, N] in Conv1D modules, which its loader leaves wide."
     if entry.dialect.packing == "tiled" and scaling.format == "nvfp4":
         yield (
-            "it has ModelOpt's names, but ComfyUI's tiled scales. The file does not record its "
-            "order of nibbles, so tiletwin takes ComfyUI's. Loaders that go by names misread it."
+            "it has ModelOpt's names but ComfyUI's mark, so tiletwin reads it as ComfyUI does, "
+            "with tiled scales and the high nibble first. Loaders that go by names misread it."
         )
 
 

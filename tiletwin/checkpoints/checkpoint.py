@@ -12,6 +12,8 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.scaling.quantized import Quantized
 
 INDEX_ENDING = ".safetensors.index.json"
+# What lies beside a whole model: an adapter for it, or the same weights in another type or naming.
+_NOT_A_SHARD = re.compile(r"adapter_model\.|consolidated\.|model\.(fp|bf)\d+\.")
 
 
 class Checkpoint(Mapping[str, Quantized | Array]):
@@ -68,6 +70,8 @@ def _find_files(path: Path) -> tuple[Path | None, list[Path], set[str]]:
         visible = sorted(file for file in path.iterdir() if not file.name.startswith("."))
         indexes = [file for file in visible if file.name.endswith(INDEX_ENDING)]
         files = [file for file in visible if file.suffix == ".safetensors"]
+        if path / "model.safetensors" in files:
+            files = [file for file in files if not _NOT_A_SHARD.match(file.name)]
         if len(indexes) > 1:
             raise CheckpointError(f"{path} has {len(indexes)} shard indexes. Pass one of them.")
         if not indexes and not files:

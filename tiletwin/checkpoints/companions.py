@@ -13,7 +13,8 @@ from tiletwin.checkpoints.destination import STAGE_PREFIX
 
 # A loader that found one of these wide copies would take it for the quantized weights.
 _OTHER_WEIGHTS = re.compile(
-    r"(pytorch_model|tf_model|flax_model|consolidated|model)([.-][\w.-]*)?"
+    r"(pytorch_model|tf_model|flax_model|consolidated|model)"
+    r"(\.(fp|bf)\d+)?(\.\d+|-\d+-of-\d+)?"
     r"\.(bin|h5|msgpack|pth|safetensors)(\.index\.json)?"
 )
 _RECORDS = (".git", ".cache")  # they describe the source's files, and hold copies of them

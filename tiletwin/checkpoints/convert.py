@@ -67,7 +67,8 @@ def quantize_checkpoint(
     checkpoint = Checkpoint(source)
     destination = Destination(Path(out), checkpoint, overwrite)
     is_folder = destination.is_folder
-    selection = Selection(checkpoint, target, keep, fuse, is_folder)
+    is_lone_file = not is_folder or checkpoint.path in checkpoint.files  # it gets no config
+    selection = Selection(checkpoint, target, keep, fuse, is_folder=not is_lone_file)
     companions = Companions(checkpoint, Path(out)) if is_folder else None
     job, entries = _Job(selection, checkpoint), selection.entries
 

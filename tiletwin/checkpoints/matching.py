@@ -22,7 +22,10 @@ _LIKE_A_SCALE = re.compile(r"scale|absmax|zero|\bSCB$|\bs$")
 _SURELY_A_SCALE = re.compile(r"(.*weight)_(?:scale|scale_2|global_scale)|(.+)_scale_inv")
 _DESCRIPTIONS = ("comfy_quant", "scaled_fp8", "g_idx", "_shape", "weight_format")
 # Each of these changes a weight's values, so a dialect that does not read it does not fit.
-_ALTERS_VALUES = ("_scale_2", "_global_scale", "_zero_point", "_offset", "_g_idx", "_codebook")
+_ALTERS_VALUES = (
+    *("_scale", "_scale_inv", "_scale_2", "_global_scale"),
+    *("_zero_point", "_offset", "_g_idx", "_codebook"),
+)
 _COMFYUI_PACKINGS = {
     "nvfp4": "tiled",
     "mxfp8": "tiled",

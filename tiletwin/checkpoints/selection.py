@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from tiletwin.checkpoints.checkpoint import Checkpoint
 from tiletwin.checkpoints.container import CheckpointError, Entry
-from tiletwin.checkpoints.families import Family, find_family
+from tiletwin.checkpoints.families import ModelFamily, find_family
 from tiletwin.checkpoints.fusion import fused_groups
 from tiletwin.checkpoints.target import Storage, Target
 from tiletwin.checkpoints.weights import RefusedEntry
@@ -110,7 +110,7 @@ class Selection:
                 stacks[found[1]].append(name)
         return stacks
 
-    def _check_loader(self, family: Family, model_type: str) -> None:
+    def _check_loader(self, family: ModelFamily, model_type: str) -> None:
         """Refuse what keeping tensors wide cannot mend."""
         if why := family.cannot_load.get(self.target.storage):
             usable = [advice for kind, advice in _ADVICE.items() if kind not in family.cannot_load]

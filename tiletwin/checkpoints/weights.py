@@ -51,7 +51,7 @@ class RefusedEntry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scaling:
+class WeightScales:
     """All of a weight but its codes."""
 
     format: str | None  # None if no format of ours has its blocks
@@ -100,7 +100,7 @@ class QuantizedEntry:
         except TiletwinError as error:
             raise CheckpointError(f"{self.name!r}: {error}") from None
 
-    def read_scaling(self) -> Scaling:
+    def read_scaling(self) -> WeightScales:
         """Read and check all but the codes, which are most of the bytes."""
         *batch, width = packing.data_shape(self.data.shape, self.dialect.packing)
         if self.dialect.element == "int4":
@@ -109,16 +109,18 @@ class QuantizedEntry:
             return self._fp4_scaling((*batch, 2 * width))
         return self._byte_scaling((*batch, width))
 
-    def _fp4_scaling(self, shape: tuple[int, ...]) -> Scaling:
+    def _fp4_scaling(self, shape: tuple[int, ...]) -> WeightScales:
         format, size, dtype = ("nvfp4", 16, E4M3) if self.tensor_scale else ("mxfp4", 32, E8M0)
         scales = self._untiled_scales(shape, size)
         _find_block(scales.shape, shape, [(1, size)])
-        scaling = Scaling(format=format, shape=shape, block=(1, size), scales=scales.view(dtype))
+        scaling = WeightScales(
+            format=format, shape=shape, block=(1, size), scales=scales.view(dtype)
+        )
         if self.tensor_scale is None:
             return scaling
         return replace(scaling, tensor_scale=_read_tensor_scale(self.tensor_scale, shape))
 
-    def _byte_scaling(self, shape: tuple[int, ...]) -> Scaling:
+    def _byte_scaling(self, shape: tuple[int, ...]) -> WeightScales:
         """FP8 and int8 come with a scale for each tensor, row, group or block."""
         scales = _as_grid(self._untiled_scales(shape, 32), shape)
         scales = scales.view(E8M0) if self.scales.code in EXPONENTS else scales
@@ -127,12 +129,12 @@ class QuantizedEntry:
         is_mx = scales.dtype == E8M0 and scales.shape == _grid(shape, (1, 32))
         if is_mx and self.dialect.element == "fp8":
             format = "mxfp8_e5m2" if self.data.dtype == E5M2 else "mxfp8"
-            return Scaling(format=format, shape=shape, block=(1, 32), scales=scales)
+            return WeightScales(format=format, shape=shape, block=(1, 32), scales=scales)
         block = _find_block(scales.shape, shape, blocks)
-        scaling = Scaling(format=None, shape=shape, block=block, scales=scales.astype(FLOAT32))
+        scaling = WeightScales(format=None, shape=shape, block=block, scales=scales.astype(FLOAT32))
         return scaling if self.data.dtype == E5M2 else self._with_format(scaling)
 
-    def _int4_scaling(self, shape: tuple[int, ...]) -> Scaling:
+    def _int4_scaling(self, shape: tuple[int, ...]) -> WeightScales:
         shape = self._int4_shape(shape)
         scales, k = self.scales.read(), shape[-1]
         scales = _as_grid(scales, shape) if self.dialect.packing == "words" else scales.T
@@ -140,7 +142,7 @@ class QuantizedEntry:
         exact = [(1, k // count)] if count and k and k % count == 0 else []
         blocks = [*self.config.groups, (1, ALL), *exact]
         block = _find_block(scales.shape, shape, blocks)
-        scaling = Scaling(
+        scaling = WeightScales(
             format=None,
             shape=shape,
             block=(1, ALL) if block[1] > k else block,
@@ -222,14 +224,14 @@ class QuantizedEntry:
             scales = untile_scales(scales, _grid(shape, (1, size)))
         return scales
 
-    def _with_format(self, scaling: Scaling) -> Scaling:
+    def _with_format(self, scaling: WeightScales) -> WeightScales:
         """Choose the coarsest format whose blocks each lie inside one of the weight's."""
         for format, block in _FORMATS[self.dialect.element].items():
             if all(side % part == 0 for side, part in zip(scaling.block, block, strict=True)):
                 return replace(scaling, format=format)
         return scaling
 
-    def _quantized(self, scaling: Scaling, data: Array) -> Quantized:
+    def _quantized(self, scaling: WeightScales, data: Array) -> Quantized:
         assert scaling.format
         scales, zero_points = scaling.scales, scaling.zero_points
         if block := _FORMATS.get(self.dialect.element, {}).get(scaling.format):
@@ -247,7 +249,7 @@ class QuantizedEntry:
             tensor_scale_divides=self.dialect.tensor_scale_divides,
         )
 
-    def _values(self, scaling: Scaling, data: Array) -> Array:
+    def _values(self, scaling: WeightScales, data: Array) -> Array:
         if self.dialect.element == "int4":
             values = unpack_nibbles(data)[..., : scaling.shape[-1]].astype(FLOAT32)
             zero_points = scaling.zero_points

@@ -83,7 +83,7 @@ def compare(
         table.skip("hw", present if isinstance(present, str) else f"the GPU is {present.name}")
 
     table.print()
-    typer.echo(_distance(left, right.T if transpose_b else right, expected))
+    typer.echo(_distance(left, right.swapaxes(-1, -2) if transpose_b else right, expected))
     if not table.all_equal:
         raise typer.Exit(1)
 
@@ -166,10 +166,11 @@ def _load(path: str, dtype: str | None) -> Array:
             )
         array = array.view(named)
     if array.dtype not in OPERAND_TYPES and (dtype is None or array.dtype.kind != "f"):
-        fix = "Round it" if array.dtype.kind == "f" else "Save the values as floats, and round them"
+        fix = "If these are the bits of floats, save a view of them in that type, and not a cast"
+        if array.dtype.kind == "f":
+            fix = "Round it with --dtype bfloat16, float16, tf32, e4m3 or e5m2"
         raise reference.InvalidTypeError(
-            f"{path} holds {array.dtype}, which tensor cores do not multiply. {fix} "
-            "with --dtype bfloat16, float16, tf32, e4m3 or e5m2."
+            f"{path} holds {array.dtype}, which this command does not multiply. {fix}."
         )
     return _rounded(array, dtype, path)
 

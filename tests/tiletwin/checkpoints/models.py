@@ -24,7 +24,17 @@ SIZES = {
     **{"num_experts_per_tok": 2, "n_group": 1, "topk_group": 1, "first_k_dense_replace": 0},
     **{"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
 }
+TOWER_SIZES = {"depth": 1, "num_heads": 2, "embed_dim": 128, "deepstack_visual_indexes": [0]}
+TOWER_SIZES |= {"image_size": 28, "num_position_embeddings": 4, "out_hidden_size": 128}
+SECTIONS = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [8, 12, 12]}
 PARTICULARS = {
+    **{name: {"rope_parameters": SECTIONS} for name in ("qwen2_vl_text", "qwen2_5_vl_text")},
+    "qwen3_5_text": {
+        "num_hidden_layers": 2,
+        "layer_types": ["linear_attention", "full_attention"],
+        **dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads"], 1),
+    },
+    "modernbert": {"cls_token_id": 1, "sep_token_id": 2},
     "gpt_neo": {"attention_types": [[["global"], 1]]},
     "mamba2": {"num_heads": 4, "n_groups": 1, "state_size": 62, "chunk_size": 8},
     "t5": {"decoder_start_token_id": 0, "feed_forward_proj": "gated-gelu"},
@@ -35,21 +45,33 @@ TOKENS = torch.tensor([[5, 9, 33, 7, 2]])
 def model_class(model_type):
     if model_type in ("t5", "bart"):
         return transformers.AutoModelForSeq2SeqLM
+    if "vision_config" in transformers.CONFIG_MAPPING[model_type].sub_configs:
+        return transformers.AutoModelForImageTextToText
     if "bert" in model_type:
         return transformers.AutoModelForMaskedLM
     return transformers.AutoModelForCausalLM
 
 
-def save_model(folder, model_type, dtype="bfloat16", auto=None, **settings):
-    default = transformers.AutoConfig.for_model(model_type)
-    sizes = {
+def small_settings(default, sizes=SIZES):
+    if hasattr(default, "vision_config"):
+        parts = {"text_config": sizes, "vision_config": sizes | TOWER_SIZES}
+        return {
+            key: {"model_type": part.model_type} | small_settings(part, parts[key])
+            for key in parts
+            if (part := getattr(default, key))
+        }
+    settings = {
         name: size
-        for name, size in SIZES.items()
+        for name, size in sizes.items()
         if hasattr(default, name) and not isinstance(getattr(type(default), name, None), property)
     }
-    if model_type.startswith("deepseek"):
-        sizes.pop("head_dim", None)
-    settings = sizes | PARTICULARS.get(model_type, {}) | settings
+    if default.model_type.startswith("deepseek"):
+        settings.pop("head_dim", None)
+    return settings | PARTICULARS.get(default.model_type, {})
+
+
+def save_model(folder, model_type, dtype="bfloat16", auto=None, **settings):
+    settings = small_settings(transformers.AutoConfig.for_model(model_type)) | settings
     config = transformers.AutoConfig.for_model(model_type, **settings)
     torch.manual_seed(0)
     (auto or model_class(model_type)).from_config(

@@ -30,7 +30,7 @@ BYTES = {"fp8_row", "fp8_block", "mxfp8"}
 REFUSED = {
     **{name: {"nvfp4", "int4_zeros"} for name in FAMILY_OF if FAMILY_OF[name].stacks_experts},
     **dict.fromkeys(["t5", "bart", "llama4_text"], PACKED | BYTES),
-    "gpt_bigcode": PACKED,
+    **dict.fromkeys(["gpt_bigcode", "modernbert"], PACKED),
     "falcon": PACKED | {"deepseek", "ue8m0"},
 }
 
@@ -114,6 +114,21 @@ def test_a_model_loads_with_or_without_the_head_that_it_was_saved_with(
         wide, tmp_path / "narrow", "nvfp4", keep=["*.o_proj.*" if saved_bare else "*.query.*"]
     )
     models.assert_loads_as_decoded(wide, tmp_path / "narrow", loaded)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("target", ["deepseek", "nvfp4"])
+def test_a_vision_tower_stays_wide_under_its_older_names(models, tmp_path, target):
+    wide = models.save_model(tmp_path / "wide", "llava", "float16")
+    tensors = models.load_file(wide / "model.safetensors")
+    older = {key.replace("_tower.", "_tower.vision_model."): x for key, x in tensors.items()}
+    models.save_file(older, wide / "model.safetensors", {"format": "pt"})
+    narrow, auto = tmp_path / "narrow", models.model_class("llava")
+    reports = quantize_checkpoint(wide, narrow, **TARGETS[target])
+    assert all(report.kept_because for report in reports if "vision" in report.name)
+    models.assert_loads_as_decoded(wide, narrow, auto)
+    if target == "deepseek":
+        models.assert_fills_the_gpu_modules(narrow, auto)
 
 
 @pytest.mark.network

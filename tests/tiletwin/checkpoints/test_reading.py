@@ -93,6 +93,7 @@ def test_layers_are_listed_in_the_order_of_their_numbers(file):
         (deepseek() | {"fc.weight": np.ones((130, 32), BFLOAT16)}, "codes or values"),
         (deepseek() | {"fc.weight_zero_point": np.int8([1])}, "changes its values"),
         (modelopt() | {"fc.comfy_quant": np.uint8(list(b'{"format": "x"}'))}, "marks it as 'x'"),
+        (deepseek() | {"fc.weight_scale": np.float32([2])}, "changes its values"),
         (modelopt() | compressed_tensors(), "stored twice"),
         (compressed_tensors() | {"fc.weight": np.float32([1])}, "stored twice"),
     ],
@@ -235,3 +236,9 @@ def test_a_quantized_conv1d_is_flagged(file):
     save(file, compressed_tensors("h.0.attn.c_attn."))
     file.with_name("config.json").write_text('{"model_type": "gpt2"}')
     assert "Conv1D" in inspect_checkpoint(file)[0].problems[0]
+
+
+def test_a_weight_that_expects_a_smoothed_input_is_flagged(file):
+    save(file, modelopt() | {"fc.pre_quant_scale": np.ones(32, BFLOAT16)})
+    (flagged,) = (report for report in inspect_checkpoint(file) if report.problems)
+    assert flagged.name == "fc.weight" and "must first be multiplied" in flagged.problems[0]

@@ -290,3 +290,27 @@ def test_a_killed_runs_stage_is_cleared_and_a_live_runs_is_not(tmp_path, source,
     quantize_checkpoint(source, out, "nvfp4", progress=run_another)
     assert set(tmp_path.glob(".*")) == {users}
     assert Checkpoint(out).keys() == wide_model().keys()
+
+
+def test_an_adapter_is_copied_and_only_wide_copies_are_left_out(tmp_path):
+    folder, out = model_folder(tmp_path / "in", "llama", wide_model()), tmp_path / "out"
+    copies = ["consolidated.safetensors", "model.fp16.safetensors"]
+    others = ["adapter_model.safetensors", "model.projector.bin"]
+    for name in copies + others:
+        save(folder / name, wide_model())
+    assert quantize_checkpoint(folder, out, "fp8_row").left_out == copies
+    assert sorted(os.listdir(out)) == sorted([*others, "config.json", "model.safetensors"])
+    assert all((out / name).read_bytes() == (folder / name).read_bytes() for name in others)
+
+
+def test_a_folder_made_of_a_lone_file_has_no_config_and_is_untried(tmp_path):
+    file = model_folder(tmp_path / "in", "llama", wide_model()) / "model.safetensors"
+    assert "no config" in quantize_checkpoint(file, tmp_path / "out", "fp8_row").untried_because
+
+
+def test_a_tested_wrapper_of_an_untested_language_model_is_refused(tmp_path):
+    folder = model_folder(tmp_path / "in", "llava", wide_model())
+    config = {"model_type": "llava", "text_config": {"model_type": "mixtral"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(TiletwinError, match="language model of this llava is a 'mixtral'"):
+        quantize_checkpoint(folder, tmp_path / "out", "nvfp4")

@@ -173,3 +173,17 @@ def test_tune_prints_a_config_that_can_be_pasted(run, dtype):
     code, out, _ = run("tune", "600", "512", "256", "--limit", "3", "--dtype", dtype)
     assert (code, out.count("equal"), out.count("(default)")) == (0, 3, 1)
     assert eval(out.split("The best:")[1]).transpose_b
+
+
+def test_compare_takes_a_stack_of_transposed_matrices(run, no_gpu, monkeypatch):
+    monkeypatch.setattr(compare, "SIMULATOR_LIMIT", 0)
+    np.save("a.npy", np.arange(48, dtype=np.float32).reshape(2, 3, 8))
+    np.save("b.npy", np.arange(80, dtype=np.float32).reshape(2, 5, 8))
+    code, out, _ = run("compare", "a.npy", "b.npy", "--transpose-b")
+    assert code == 0 and "other bits in 0 of 30" in out
+
+
+def test_compare_suggests_no_cast_for_integers_that_may_be_bits(run):
+    np.save("a.npy", np.ones((2, 2), np.uint16))
+    code, _, error = run("compare", "a.npy", "a.npy")
+    assert code == 2 and "save a view" in error
