@@ -18,7 +18,8 @@ from tiletwin.simulator.timing.costs import FREE, Cost, cost_of
 from tiletwin.simulator.timing.hardware import Hardware
 
 WINDOW = 64  # how far ahead the assembler looks for an instruction that is ready
-_UNROLL, _LONGEST_UNROLLED = 4, 24
+_UNROLL = 4
+_LONGEST_UNROLLED, _LONGEST_MERGED = 24, 128  # in issue slots: for its branch, and for its loads
 
 _LOADS = ("ld", "ldu", "ldmatrix", "wmma.load")
 _STORES = ("st", "stmatrix", "wmma.store", "atom", "red", "cp.async.ca", "cp.async.cg")
@@ -99,10 +100,11 @@ class Code:
     reads: list[tuple[int, ...]]
     segments: dict[int, list[int]] = field(default_factory=dict)  # by first step, in issue order
     widths: dict[int, int] = field(default_factory=dict)  # of loads that have absorbed others
+    turns: dict[int, int] = field(default_factory=dict)  # of a loop, for each run of a step
 
 
 def assemble(kernel: Kernel, hardware: Hardware, is_aligned: Callable[[int], bool]) -> Code:
-    """`is_aligned` says whether a step's addresses are all multiples of 16."""
+    """`is_aligned` says whether a step's first addresses are multiples of 16."""
     steps = kernel.steps
     costs = [cost_of(x.instruction, hardware, x.instruction.opcode in alu.OPCODES) for x in steps]
     reads = [reads_of(step) for step in steps]
@@ -114,7 +116,7 @@ def assemble(kernel: Kernel, hardware: Hardware, is_aligned: Callable[[int], boo
     for span in segment_spans(steps):
         _fold(code, span, readers)
         _merge_shared_loads(code, span, is_aligned)
-        _unroll(code, span)
+        _unroll(code, span, is_aligned)
         code.segments[span.start] = _schedule(code, span, hardware)
     return code
 
@@ -184,17 +186,29 @@ def _merge_shared_loads(code: Code, span: range, is_aligned: Callable[[int], boo
                 code.costs[pc], code.reads[pc] = FREE, code.steps[first].results
 
 
-def _unroll(code: Code, span: range) -> None:
-    """A short loop is unrolled, so that its counters and its branch run in only some turns."""
-    is_short = sum(code.costs[pc].slots for pc in span) <= _LONGEST_UNROLLED
-    if is_short and code.steps[span[-1]].targets == (span.start,):
-        for pc in span:
-            step, cost = code.steps[pc], code.costs[pc]
-            is_counter = step.instruction.opcode == "add" and step.sources == step.results
-            if is_counter or pc == span[-1] or step.results == (code.steps[span[-1]].guard,):
-                code.costs[pc] = replace(
-                    cost, **{x: getattr(cost, x) / _UNROLL for x in ("slots", "cycles", "latency")}
-                )
+def _unroll(code: Code, span: range, is_aligned: Callable[[int], bool]) -> None:
+    """A short loop is unrolled, so that some of its steps run in only one turn of several."""
+    branch, slots = code.steps[span[-1]], sum(code.costs[pc].slots for pc in span)
+    if branch.targets != (span.start,) or slots > _LONGEST_MERGED:
+        return
+    counters = {
+        pc: step
+        for pc in span
+        if (step := code.steps[pc]).instruction.opcode == "add" and step.sources == step.results
+    }
+    strides = {step.results[0]: step.instruction.operands[2] for step in counters.values()}
+    for pc in span:
+        step, turns = code.steps[pc], 1
+        if pc in counters or step is branch or step.results == (branch.guard,):
+            turns = _UNROLL if slots <= _LONGEST_UNROLLED else 1
+        elif step.instruction.name.startswith("ld.shared") and pc not in code.widths:
+            size = access_bytes(step.instruction)  # loads that walk through memory merge too
+            if strides.get(pointers_of(step)[0][0]) == Constant(size) and is_aligned(pc):
+                code.widths[pc], turns = 16, 16 // size
+        cost, code.turns[pc] = code.costs[pc], turns
+        code.costs[pc] = replace(
+            cost, slots=cost.slots / turns, cycles=cost.cycles / turns, latency=cost.latency / turns
+        )
 
 
 def _schedule(code: Code, span: range, hardware: Hardware) -> list[int]:

@@ -14,12 +14,14 @@ from tiletwin.simulator.timing.hardware import Hardware
 
 SCHEDULERS = 4
 WAVEFRONT_BYTES = 128
+PORT_BYTES = 64  # for each cycle, between an SM and L2
 
 # From FlashGPU-Sim's model of the H100, and Luo et al. (arXiv 2501.12084).
 _TENSOR_TAIL = 65  # from the end of an asynchronous product's work to its result
 _TMA_EXTRA_LATENCY = 170  # over that of a load
 _TMA_ISSUE_CYCLES = 32
 
+_GLOBAL_CYCLES = 1.25  # fitted: a global access that hits in L1, against a shared one
 _BRANCH_CYCLES = 12  # what a turn of a loop adds in the microbenchmarks of latency
 
 
@@ -144,7 +146,9 @@ def cost_of(instruction: Instruction, hardware: Hardware, is_arithmetic: bool) -
     if is_("ld", "st", "atom", "red", "wmma", "tcgen05.ld", "tcgen05.st"):
         if "shared" in name or is_("tcgen05", "ldmatrix", "stmatrix"):
             return Cost(Unit.L1, rates["shared"], latencies["shared"], stall="short scoreboard")
-        return Cost(Unit.L1, rates["l1"], latencies["l1"], stall="long scoreboard")
+        return Cost(
+            Unit.L1, _GLOBAL_CYCLES * rates["shared"], latencies["l1"], stall="long scoreboard"
+        )
     if is_("membar.gl", "membar.sys") or re.match(r"fence\.(sc\.|acq_rel\.)?(gpu|sys)", name):
         return Cost(slots=3, latency=2 * latencies["l2"], stall="membar")
     return Cost(latency=latencies["alu"])

@@ -33,7 +33,6 @@ class Hardware:
     tensor_flops: float  # for each SM and cycle, on 16-bit types
     l1_bytes: int  # with shared memory, which is carved out of it
     l2_bytes: int
-    port_bytes: float  # for each cycle, between one SM and L2
     l2_bytes_per_second: float
     dram_bytes_per_second: float
     request_seconds: float  # of all of L2, for a request of one sector

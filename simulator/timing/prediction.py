@@ -18,7 +18,7 @@ from tiletwin.reference.base.occupancy import Occupancy, occupancy
 from tiletwin.simulator.core.kernel import Kernel
 from tiletwin.simulator.timing import sm
 from tiletwin.simulator.timing.assembler import assemble
-from tiletwin.simulator.timing.costs import WAVEFRONT_BYTES, Unit
+from tiletwin.simulator.timing.costs import PORT_BYTES, WAVEFRONT_BYTES, Unit
 from tiletwin.simulator.timing.hardware import Hardware
 from tiletwin.simulator.timing.sampling import Samples
 from tiletwin.simulator.timing.traffic import Footprints, is_aligned
@@ -119,7 +119,7 @@ def predict(
         registers=len(kernel.initial_registers),
         l1_lines=(hardware.l1_bytes - resident * resources.shared_bytes) / WAVEFRONT_BYTES,
         l2_bytes=l2_bytes * share / ranks,
-        port_rate=float(hardware.port_bytes),
+        port_rate=float(PORT_BYTES),
         l2_rate=share * hardware.l2_bytes_per_second / clock,
         dram_rate=share * dram_efficiency * hardware.dram_bytes_per_second / clock,
         request_cycles=hardware.request_seconds * hardware.clock_hz * gpu.sm_count,

@@ -65,7 +65,8 @@ def traffic_of(step: Step, uses: Sequence[Use], width: int | None) -> Traffic:
 
 
 def is_aligned(step: Step, uses: Sequence[Use]) -> bool:
-    addresses = _addresses(step, uses, 0)
+    firsts = {use.warp: use for use in reversed(uses)}
+    addresses = _addresses(step, list(firsts.values()), 0)
     return not (addresses[addresses != NONE] % 16).any()
 
 

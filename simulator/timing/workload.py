@@ -17,7 +17,7 @@ from tiletwin.simulator.timing.tracing import Trace, Use, WarpTrace, is_sampled
 from tiletwin.simulator.timing.traffic import NONE, Footprints, Reuse, distinct, traffic_of
 
 # Requests for one line from neighbouring SMs are merged on their way, so L2 serves only this many.
-LEAST_L2_SHARE = 0.55
+LEAST_L2_SHARE = 0.7
 _L2_SLICES = 80  # atomics on different lines can run in as many places at once
 
 
@@ -65,10 +65,11 @@ class Builder:
                 continue
             if is_sampled(self.code.steps[pc]):
                 traffic = traffic_of(self.code.steps[pc], uses, self.code.widths.get(pc))
+                turns = self.code.turns.get(pc, 1)
                 runs = sum(warp.turns[self._segments[pc]] for warp in trace.warps.values())
-                self.wavefronts[pc] += traffic.wavefronts.mean() * runs
-                self.conflicts[pc] += traffic.conflicts / len(uses) * runs
-                self._mean_wavefronts[pc] = traffic.wavefronts.mean()
+                self.wavefronts[pc] += traffic.wavefronts.mean() * runs / turns
+                self.conflicts[pc] += traffic.conflicts / len(uses) * runs / turns
+                self._mean_wavefronts[pc] = traffic.wavefronts.mean() / turns
             else:
                 number = self._keep(self._details_of(pc, uses))
                 for detail, use in enumerate(uses, number):

@@ -40,7 +40,7 @@ def calibrate() -> dict[str, Any]:
         return float(counter[0]) / (turns * _UNROLL)
 
     kinds = [*_PIPES, *_SHARED_BY_THE_SM]
-    rates = {kind: cycles(f"{kind}_rate", _WARPS) / (_CHAINS * _WARPS) for kind in kinds}
+    rates = {x: cycles(f"{x}_rate", _WARPS) / (_CHAINS * _WARPS) for x in kinds if x != "l1"}
     rates |= {kind: SCHEDULERS * rates[kind] for kind in _PIPES}
     latencies = {kind: cycles(f"{kind}_latency", 1) for kind in kinds}
     for kind, adds in _SHARED_BY_THE_SM.items():
@@ -63,8 +63,6 @@ def calibrate() -> dict[str, Any]:
             "dram": kernel("copy", _BYTES // 32 // 256, 256, memory, _BYTES // 32),
             "l2 once": kernel("read", 8 * sms, 256, memory, in_l2, 1),
             "l2": kernel("read", 8 * sms, 256, memory, in_l2, 65),
-            "port once": kernel("read", 1, 1024, memory, 1 << 17, 1),
-            "port": kernel("read", 1, 1024, memory, 1 << 17, 9),
             "gather": kernel("gather", _SCATTERED // 256, 256, memory, 1 << 20),
             "scatter": kernel("scatter", _SCATTERED // 256, 256, memory, 1 << 20),
             "atomics": kernel("add_to_one_word", 1024, 256, zeros),
@@ -89,7 +87,6 @@ def calibrate() -> dict[str, Any]:
         cta_cycles=(times["ctas"] - launch) * clock / 1000,
         rates=rates,
         latencies=latencies,
-        port_bytes=8 * (16 << 17) / (times["port"] - times["port once"]) / clock,
         l2_bytes_per_second=64 * 16 * in_l2 / (times["l2"] - times["l2 once"]),
         dram_bytes_per_second=_BYTES / (times["dram"] - launch),
         request_seconds=(times["gather"] - launch) / _SCATTERED,

@@ -32,7 +32,7 @@ _COLOURS = {
     "TMA": BLUE,
     "cp.async": BLUE,
     "MIO throttle": DARK,
-    "LG throttle": DARK,
+    "LG throttle": "#7A4B00",
 }
 
 
@@ -52,10 +52,10 @@ def cycles(profile: Profile, start: float = 0, end: float | None = None) -> Pict
     rows = sorted({(warp, is_work) for warp, is_work, _ in bars})
     picture = canvas.new_picture(1.8 + 0.2 * len(rows))
     (axes,) = canvas.panels(picture)
-    for row, (_, is_work) in enumerate(rows):
-        axes.broken_barh(
-            [(start, end - start)], (row - 0.4, 0.8), color="white" if is_work else PALE
-        )
+    lives = {span.warp: span.end for span in profile.timeline if not span.is_work}
+    for row, (warp, is_work) in enumerate(rows):
+        if not is_work:
+            axes.broken_barh([(0, lives[warp])], (row - 0.4, 0.8), color=PALE)
     for (warp, is_work, what), spans in bars.items():
         place = rows.index((warp, is_work)) - 0.4, 0.8
         axes.broken_barh(spans, place, facecolor=_COLOURS.get(what, GREY), linewidth=0)

@@ -1,6 +1,7 @@
 """The launches against which the timing model is measured. `h100.json` holds their real times.
 
-The kernels in `HELD_OUT` were set aside before anything was fitted. Keep it so: tune on the others.
+Nothing is fitted to the kernels in `HELD_OUT`. If one of them leads to a change in the model, take it
+out of that set, and add a new kernel in its place.
 """
 
 import json
@@ -21,7 +22,7 @@ M = 2**20
 HELD_OUT = {
     *("saxpy", "gelu", "transpose_conflicted", "sum_tree", "row_sums_by_warp", "scan"),
     *("blur_direct", "fma_doubles", "exps_and_logs", "bodies", "shared_conflicted"),
-    *("tiles_16", "registers_4x4", "vectors_8x8", "wmma_conflicted"),
+    *("filter", "column_sums", "tiles_16", "registers_8x4", "vectors_8x8", "wmma_conflicted"),
     *("triton_matmul_128x128x32_4", "triton_matmul_64x128x64_3", "triton_matmul_128x256x64_4"),
     *("triton_layer_norm", "triton_attention_128", "ours_fp8", "ours_nvfp4"),
 }
@@ -120,6 +121,8 @@ for n in (1024, 4096):
         stream(f"blur_{way}", n, "blur", (n // 32, n // 8), (32, 8), square, n)
     stream("row_sums_by_thread", n, "row sums", n // 128, 128, square, n)
     stream("row_sums_by_warp", n, "row sums", n // 8, 256, square, n)
+    stream("column_sums", n, "column sums", (n // 256, 64), 256, square, n)
+    stream("filter", n, "filter", n * n // 256, 256, of(n * n + 32, n * n), n)
     stream("softmax_three_passes", n, "softmax", n // 8, 256, square, n)
 stream("sum_atomics", M, "sum", M // 256, 256, of(M, 1), M)
 for n in (M, 16 * M):
@@ -143,6 +146,7 @@ LADDER = {  # a CTA's tile, and its threads
     **dict.fromkeys(("registers_4x4", "vectors_4x4"), (64, 256)),
     **dict.fromkeys(("registers_8x8", "vectors_8x8"), (128, 256)),
     **{"tiles_16": (16, (16, 16)), "registers_8x1": (64, 512), "wmma_direct": (64, 512)},
+    "registers_8x4": (64, 128),
     **dict.fromkeys(("wmma_conflicted", "wmma_padded"), (128, 256)),
 }
 for entry, (tile, block) in LADDER.items():

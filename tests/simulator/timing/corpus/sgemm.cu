@@ -72,6 +72,7 @@ __device__ void in_registers(const float* a, const float* b, float* c, int n) {
   KERNEL name(const float* a, const float* b, float* c, int n) { in_registers<__VA_ARGS__>(a, b, c, n); }
 IN_REGISTERS(registers_8x1, 64, 8, 8, 1, false)
 IN_REGISTERS(registers_4x4, 64, 16, 4, 4, false)
+IN_REGISTERS(registers_8x4, 64, 16, 8, 4, false)
 IN_REGISTERS(registers_8x8, 128, 8, 8, 8, false)
 IN_REGISTERS(vectors_8x8, 128, 8, 8, 8, true)
 IN_REGISTERS(vectors_4x4, 64, 16, 4, 4, true)

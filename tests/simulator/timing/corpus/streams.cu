@@ -155,3 +155,19 @@ KERNEL blur_tiled(const float* x, float* y, int n) {
     for (int c = 0; c < 7; ++c) sum += tile[threadIdx.y + r][threadIdx.x + c];
   y[(top + threadIdx.y) * n + left + threadIdx.x] = sum * (1.0f / 49);
 }
+
+KERNEL filter(const float* x, float* y, int) {
+  __shared__ float window[256 + 32], taps[32];
+  for (int i = threadIdx.x; i < 256 + 32; i += 256) window[i] = x[blockIdx.x * 256 + i];
+  if (threadIdx.x < 32) taps[threadIdx.x] = x[threadIdx.x];
+  __syncthreads();
+  float sum = 0;
+  for (int tap = 0; tap < 32; ++tap) sum += taps[tap] * window[threadIdx.x + tap];
+  y[THREAD] = sum;
+}
+
+KERNEL column_sums(const float* x, float* y, int n) {
+  float sum = 0;
+  for (int row = blockIdx.y; row < n; row += gridDim.y) sum += x[row * n + THREAD];
+  atomicAdd(&y[THREAD], sum);
+}
