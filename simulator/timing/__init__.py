@@ -5,10 +5,13 @@ Read the modules in this order:
     hardware     a GPU's rates and latencies, as data
     costs        the unit that each instruction uses, and for how long
     assembler    what the assembler folds away and reorders
-    tracing      the path that each warp takes, its addresses, and who waits for whom
+    tracing      the path that each warp takes, and its addresses
+    effects      who waits for whom, and what TMA moves
+    sampling     which clusters to trace
     traffic      addresses become wavefronts, sectors and DRAM bytes
     workload     all of that as the arrays that `sm` plays
     sm           warp schedulers, a scoreboard and a queue for each unit
     prediction   from one SM to the whole launch
+    diagnosis    the unit that limits it, and the lines that cost most
     report       the result, and its text
 """

@@ -1,7 +1,7 @@
 """The launches against which the timing model is measured. `h100.json` holds their real times.
 
-Nothing is fitted to the kernels in `HELD_OUT`. If one of them leads to a change in the model, take it
-out of that set, and add a new kernel in its place.
+Nothing is fitted to the kernels in `HELD_OUT`. If one of them leads to a change in the model,
+take it out of that set, and add a new kernel in its place.
 """
 
 import json
