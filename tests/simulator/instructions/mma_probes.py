@@ -136,9 +136,9 @@ def statements(form):
     )
 
 
-def results(side, form):
+def kernel(form):
     type, (body, first) = "b64" if "f64" in form.types else "b32", statements(form)
-    ptx = f""".version 8.7
+    return f""".version 8.7
         .target sm_90a
         .address_size 64
         .visible .entry k(.param .u64 inputs, .param .u64 outputs) {{
@@ -149,13 +149,16 @@ def results(side, form):
         {" ".join(f"ld.{type} r{i}, [x + {8 * i}];" for i in range(METADATA + 1))}
         {body}
         {" ".join(f"st.{type} [y + {8 * i}], r{first + i};" for i in range(form.counts[2]))} }}"""
+
+
+def results(side, form, **options):
     outputs = np.zeros((128, 8), np.uint64)
-    side.launch(ptx, "k", grid=1, block=128, args=[operands(form), outputs])
+    side.launch(kernel(form), "k", grid=1, block=128, args=[operands(form), outputs], **options)
     return outputs
 
 
-def digest(side, form):
-    return hashlib.sha256(results(side, form).tobytes()).hexdigest()[:12]
+def digest(side, form, **options):
+    return hashlib.sha256(results(side, form, **options).tobytes()).hexdigest()[:12]
 
 
 if __name__ == "__main__":
