@@ -116,6 +116,7 @@ class Linker:
         functions = functions_in_use(self.module, find_entry(self.module, entry))
         if self.module.is_optimised:
             functions = [as_assembled(function, gpu.capability) for function in functions]
+            self.module.functions |= {function.name: function for function in functions}
         self.routines = {function.name: Routine(function) for function in functions}
         self.symbols = Symbols(self.module, functions, ptx)
         self.registers: list[Array] = []

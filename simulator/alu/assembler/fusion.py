@@ -25,9 +25,9 @@ from tiletwin.simulator.alu.rounding import FORMATS
 from tiletwin.simulator.ptx.syntax import Instruction, Register, Vector
 
 UNROLLED = (
-    "A loop lies between this add and the multiply that feeds it. If the assembler unrolls the "
-    "loop, it fuses them and rounds once, where the simulator rounds twice. To fix the bits, write "
-    "fmaf, or __fmul_rn and __fadd_rn."
+    "A loop lies between this add and a multiply that feeds it, so which roundings the assembler "
+    "skips depends on how it unrolls the loop. To fix the bits, write fmaf, or __fmul_rn and "
+    "__fadd_rn."
 )
 
 _FLOAT_TYPES = ("f32", "f64", "f16", "bf16", "f16x2", "bf16x2", "f32x2")
@@ -68,9 +68,10 @@ class Fusion:
         signs = is_negated != (subtracts and position == 1), subtracts and position == 0
         sources = (*self._saved_factors(product), operands[1 - position])
         self._fused[add] = product
-        self.rewritten[add.index] = Rewritten.of(
-            _of(add), _fma(add.form, *signs), (result, *sources)
-        )
+        fma = _fma(add.form, *signs)
+        if len(choices) == 2 and product.loops != add.loops:  # unrolling gives it more readers
+            fma = replace(fma, open_bits=UNROLLED)
+        self.rewritten[add.index] = Rewritten.of(_of(add), fma, (result, *sources))
 
     def _may_fuse(self, product: Value, most_readers: int) -> bool:
         if not _is_product(product):

@@ -195,7 +195,7 @@ class _Tracer:
         value.is_uniform = all(x.is_uniform or x.constant is not None for x in inputs)
         if all(x.constant is not None for x in inputs):
             value.constant = _fold(instruction, [x.constant or 0 for x in inputs])
-        elif (negated := _negated(form, inputs)) is not None:
+        if value.constant is None and (negated := _negated(form, inputs)) is not None:
             value.inputs, value.is_negation = [negated], True
             value.is_parameter = negated.is_parameter
         return [value]
@@ -266,7 +266,7 @@ def _becomes_branches(value: Value) -> bool:
     if form.opcode in ("div", "rem"):
         return form.types != ("u32",) and not form.choice("approx|full")
     if form.opcode in ("rcp", "sqrt"):
-        return "approx" not in form.flags and value.constant is None
+        return "approx" not in form.flags and any(x.constant is None for x in value.inputs)
     if form.opcode == "rsqrt":
         return form.types == ("f64",) and "ftz" not in form.flags
     if form.opcode == "fence":
@@ -320,18 +320,24 @@ def float_bits(number: float, type: str) -> int | None:
     return raw | raw << TYPE_BITS[type] // 2 if type.endswith("x2") else raw
 
 
+def _is_left_to_the_gpu(form: Form) -> bool:
+    """Whether the assembler keeps an instruction even when all its operands are constants."""
+    if form.choice("approx|full"):
+        return not is_foldable(form)
+    if form.type.removesuffix("x2") not in FORMATS:
+        return "b128" in form.types
+    if form.opcode in ("add", "sub", "mul"):
+        return "16" in form.type
+    return form.opcode in ("fma", "mad", "div") or (
+        form.opcode in ("sqrt", "rcp") and "rn" not in form.flags
+    )
+
+
 def _fold(instruction: Instruction, constants: list[int]) -> int | None:
     form = _form(instruction.name)
-    is_half_product = form.opcode == "mul" and form.type.removesuffix("x2") in ("f16", "bf16")
+    if _is_left_to_the_gpu(form):
+        return None
     is_approximate = bool(form.choice("approx|full"))
-    is_fma = form.opcode == "fma" or (form.opcode == "mad" and form.type in FORMATS)
-    if (
-        is_half_product
-        or is_fma
-        or "b128" in form.types
-        or (is_approximate and not is_foldable(form))
-    ):
-        return None  # the assembler leaves these to the GPU
     operation = decode(with_constant_folded(instruction) if is_approximate else instruction)
     sources = []
     for slot, known in zip(operation.sources, constants, strict=True):

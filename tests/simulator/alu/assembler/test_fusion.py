@@ -88,6 +88,17 @@ def test_a_product_that_goes_round_a_loop_gets_a_note():
     assert note.kind == "unspecified" and "unrolls" in note.message
 
 
+def test_a_function_that_is_called_is_fused_too():
+    kernel = """__noinline__ float less(float a, float b, float c) {
+      asm("{.reg .f32 p; mul.f32 p, %1, %2; sub.f32 %0, %0, p;}" : "+f"(c) : "f"(a), "f"(b));
+      return c;
+    }
+    extern "C" __global__ void k(float* x) { x += threadIdx.x; *x = less(*x, x[32], x[64]); }"""
+    data = INPUTS.copy()
+    simulator.launch(kernel, "k", grid=1, block=32, args=[data])
+    assert_same_bits(data[0], fma(-A, B, C))
+
+
 def test_packed_float32_is_fused_even_where_it_names_its_rounding():
     kernel = """extern "C" __global__ void k(long long* x) {
       x += threadIdx.x;
