@@ -157,7 +157,7 @@ def _(q: list[Tensor], form: str, tensor_scale: float | None) -> Tensor:
     return q[0].new_empty(operand_shape(q, form), dtype=torch.float32)
 
 
-@torch.library.custom_op("tiletwin::sum_groups", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
+@torch.library.custom_op("tiletwin::sum_groups", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
 def sum_groups(side: str, a: Tensor, b: Tensor, ends: Tensor, options: str) -> Tensor:
     """Return a[rows]ᵀ · b[rows] for each group's rows. It reads `ends`, so it waits for the GPU."""
     matmul, keywords = side_function(side, "matmul"), read_options(options)
