@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tiletwin.simulator.core.views import MachineView
 
 EXIT = 2**32 - 1  # where a thread goes when it ends
-_PASSES_ON = OPCODES | {"cvta", "mapa"}
+_PASSES_ON = OPCODES | {"cvta", "mapa", "clusterlaunchcontrol"}
 _MIXES_LANES = ("shfl", "vote", "redux", "match", "mma", "movmatrix")
 
 

@@ -116,7 +116,9 @@ def races(operations):
         leaves = read.is_cluster_barrier or (read.hears and write.thread.cta != read.thread.cta)
         is_plain_wait = read.hears and read.acquires and not leaves  # it leaves nothing to others
         acquires = [y for y in [read, *([] if is_plain_wait else after(near, read))] if y.acquires]
-        for x in [write, *before(near if read.hears and not leaves else far, write)]:
+        needs_no_fence = leaves and write.releases and write.scope >= CLUSTER
+        earlier = before(near if read.hears and not leaves else far, write)
+        for x in [write, *([] if needs_no_fence else earlier)]:
             is_earlier_release = (
                 x.place == write.place is not None and program[index[x], index[write]]
             )
