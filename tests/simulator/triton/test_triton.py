@@ -96,7 +96,9 @@ def test_a_matmul_has_no_error_and_gives_the_references_bits(
     kernels, gpu, prepare, dtype, out_dtype
 ):
     a, b, c, run = multiply(simulator, kernels, gpu, prepare, dtype, out_dtype)
-    run.raise_on_error()
+    assert [
+        str(x) for x in run.findings if x.severity != "note" and x.kind != "bank-conflict"
+    ] == []
     if gpu == "a100" and dtype == E5M2:  # Ampere has no FP8 instruction, so Triton widens
         a, b = a.astype(FLOAT16), b.astype(FLOAT16)
     fast = {"use_fast_accum": True} if a.itemsize == 1 and gpu == "h100" else {}
@@ -112,13 +114,12 @@ def test_a_matmul_gives_the_simulators_bits_on_a_gpu(kernels, case):
 
 
 @pytest.mark.parametrize("gpu", CAPABILITY)
-def test_a_softmax_is_right_and_its_open_bits_are_noted(kernels, gpu):
+def test_a_softmax_is_right_and_clean(kernels, gpu):
     x = np.random.default_rng(0).standard_normal((3, 500), np.float32)
     y = np.zeros_like(x)
     code = kernels.compiled(kernels.softmax, CAPABILITY[gpu], (*pointers(x, y), "i32"), WIDTH=512)
     run = code.launch(simulator, (3,), [x, y, np.int32(500)], gpu=gpu)
-    run.raise_on_error()
-    assert any(finding.severity == "note" for finding in run.findings)
+    assert run.findings == []
     weights = np.exp(x.astype(float))
     # Scaling an argument of up to 8 by log2(e) costs 8 ulps; ex2, the sum and div a few more.
     np.testing.assert_allclose(y, weights / weights.sum(1, keepdims=True), rtol=32 * 2.0**-24)
