@@ -130,3 +130,22 @@ def test_lanes_in_two_arms_of_a_branch_exchange_values(odd, even, expected):
     x = np.zeros(96, np.int32)
     clean(kernel, x)
     assert x[:2].tolist() == expected
+
+
+@pytest.mark.parametrize("reads, severity", [(1, "warning"), (0, "note")])
+def test_a_tile_off_its_period_matters_only_to_threads_that_read_it(reads, severity):
+    kernel = """k(MAP rows, int* out, int reads) {
+      __shared__ alignas(1024) int room[9 * 32];
+      __shared__ uint64_t barrier;
+      const uint32_t full = set_up(barrier, 1), tile = shared_address(room + 32);
+      if (tid == 0) {
+        mbarrier_arrive_expect_tx(full, 1024);
+        PTX("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+            " [%0], [%1, {0, 0}], [%2];" :: "r"(tile), "l"(&rows), "r"(full));
+      }
+      mbarrier_wait(full, 0);
+      if (reads) out[tid] = room[32 + tid];
+    }"""
+    rows = hw.TensorMap(np.zeros((8, 32), np.int32), (8, 32), 128)
+    (finding,) = run(kernel, rows, np.zeros(32, np.int32), np.int32(reads)).findings
+    assert (finding.kind, finding.severity) == ("layout", severity)
