@@ -33,7 +33,7 @@ def lower_schedule(program: Program, output: Output, plan: WgmmaPlan) -> tuple[A
     band = cdiv(down, max(1, round(down / square)))
     partition_depth = config.k_slices(problem.k)[0][0].stop
     gate_stride, h_stride = pair_rows(problem, View.dense("w", UINT8, (problem.n,)), -1).strides
-    members = (slab_tiles, band, problem.k, partition_depth, h_stride, gate_stride)
+    members = (tiles, slab_tiles, band, problem.k, partition_depth, h_stride, gate_stride)
     work = (groups_argument(problem, output.views.ends), *map(np.int32, members))
     streams = config.tile_schedule == "stream_k"
     runs = _runs(program, output, plan, tiles, clusters) if streams else _NO_RUNS

@@ -14,7 +14,7 @@ struct Runs {
 // The work, counted in tiles as large as a whole team's.
 struct Work {
   Groups groups;
-  uint32_t slab_tiles;  // along the rows of b
+  uint32_t tiles, slab_tiles;  // in all, and along the rows of b
   uint32_t band;  // rows of tiles that are walked together
   int depth, partition_depth;  // K, and how much of it one partition takes
   int h_stride, gate_stride;  // SwiGLU: row h * h_stride of w has its partner gate_stride later
@@ -39,8 +39,12 @@ struct Scheduler {
   static INLINE int rank_across() { return blockIdx.x % TEAM_SIZE / CLUSTER_M; }
 
   INLINE bool next(Tile& tile) {
-    if (!locate(index / K_PARTITIONS, tile)) return false;
-    tile.partition = index % K_PARTITIONS;
+    // Neighbouring SMs share loads only within one partition, so partitions come one after another.
+    // But a cluster needs all of a tile's at once, and ragged groups can be walked only once.
+    constexpr bool IN_TURN = K_PARTITIONS > 1 && CLUSTER_K == 1 && !RAGGED;
+    tile.partition = IN_TURN ? index / work.tiles : index % K_PARTITIONS;
+    if (tile.partition >= K_PARTITIONS) return false;
+    if (!locate(IN_TURN ? index % work.tiles : index / K_PARTITIONS, tile)) return false;
     tile.k = tile.partition * work.partition_depth;
     tile.steps = cdiv(max(0, min(work.partition_depth, work.depth - tile.k)), STAGE_DEPTH);
     index += gridDim.x / TEAM_SIZE;
