@@ -27,7 +27,8 @@ from tiletwin.simulator import alu
 FLUSHING = ("ex2", "rcp", "sqrt", "rsqrt", "lg2", "sin", "cos")
 INSTRUCTIONS = (
     *(f"{name}.approx{flush}.f32" for name in FLUSHING for flush in (".ftz", "")),
-    *("tanh.approx.f32", "rcp.approx.ftz.f64", "rsqrt.approx.ftz.f64"),
+    *(f"div.{how}{flush}.f32" for how in ("approx", "full") for flush in (".ftz", "")),
+    *("tanh.approx.f32", "rcp.approx.ftz.f64", "rsqrt.approx.ftz.f64", "rsqrt.approx.f64"),
 )
 CHECKSUMS_VERSION = 1
 KERNELS = """
@@ -43,23 +44,37 @@ extern "C" __global__ void checksums(unsigned long long* sums) {
   atomicAdd(sums + blockIdx.x, sum);
 }
 """
-# A float64 form gets the input in both of its words, and gives the upper word of its result.
-WIDE = "{.reg .b64 x; .reg .b32 low; mov.b64 x, {%0, %0}; NAME x, x; mov.b64 {low, %0}, x;}"
+# A float64 form gets the input in both of its words, and gives the XOR of its result's.
+WIDE = (
+    "{.reg .b64 x; .reg .b32 low; mov.b64 x, {%0, %0}; NAME x, x; mov.b64 {low, %0}, x;"
+    " xor.b32 %0, %0, low;}"
+)
+# A division gets the input as its divisor. An odd multiple of it takes every dividend once too.
+SCRAMBLER = 0x9E3779B1
+QUOTIENT = f"{{.reg .b32 a; mul.lo.u32 a, %0, {SCRAMBLER}; NAME %0, a, %0;}}"
 CHUNK = 1 << 14  # inputs that the model takes at once, so that its temporaries stay in cache
 
 
 def kernels(name):
-    line = WIDE if name.endswith("f64") else "NAME %0, %0;"
+    line = WIDE if "f64" in name else QUOTIENT if "div" in name else "NAME %0, %0;"
     return KERNELS.replace("INSTRUCTION", line.replace("NAME", name))
 
 
+def modelled(name, x):
+    """What the kernels' `apply` gives for an array of uint32."""
+    run = alu.lanewise(name)
+    if "f64" in name:
+        y = run(x.astype(np.uint64) << 32 | x)
+        return (y >> 32 ^ y).astype(np.uint32)
+    return run(x * SCRAMBLER, x) if "div" in name else run(x)
+
+
 def modelled_checksum(name, binade):
-    run, total = alu.lanewise(name), 0
+    total = 0
     for start in range(0, sfu.FRACTIONS, CHUNK):
         low = np.arange(start, start + CHUNK, dtype=np.uint64)
-        x = low | binade << sfu.FRACTION_BITS
         with np.errstate(all="ignore"):
-            y = run(x << 32 | x) >> 32 if name.endswith("f64") else run(x.astype(np.uint32))
+            y = modelled(name, (low | binade << sfu.FRACTION_BITS).astype(np.uint32))
         total += int((y * (2 * low + 1)).sum())
     return total % 2**64
 

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from scripts import record_sfu
+from tiletwin import hw
 from tiletwin.reference.arithmetic import interpolator, sfu
+from tiletwin.simulator import alu
 from tiletwin.testing import assert_same_bits
 
 DATA = Path(__file__).parents[2] / "data"
@@ -53,6 +55,18 @@ def test_every_input_of_a_binade_gives_the_h100s_result(name, binade):
 def test_every_16_bit_input_gives_the_h100s_result(function, dtype, digest):
     results = sfu.in_16_bits(function, np.arange(1 << 16, dtype=np.uint16).view(dtype))
     assert hashlib.sha256(results.tobytes()).hexdigest().startswith(digest)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("name", ["ex2.f16", "tanh.f16", "ex2.ftz.bf16", "tanh.bf16"])
+def test_every_16_bit_input_gives_this_gpus_result(name):
+    name, x = name.replace(".", ".approx.", 1), np.arange(1 << 16, dtype=np.uint16)
+    expected = alu.lanewise(name)(x)
+    kernel = f"""__global__ void k(short* x) {{
+      asm("{name} %0, %0;" : "+h"(x[blockIdx.x * 256 + threadIdx.x]));
+    }}"""
+    hw.launch(kernel, "k", grid=256, block=256, args=[x])
+    assert_same_bits(x, expected)
 
 
 @pytest.mark.parametrize("name", NAMES)
