@@ -52,7 +52,8 @@ int main() {
   cudaDeviceSynchronize();
 
   thrust::sort(thrust::device, values, values + COUNT);
-  float sum = thrust::reduce(thrust::device, values, values + COUNT);
+  // In double this sum is exact, so it does not depend on the order in which Thrust adds.
+  double sum = thrust::reduce(thrust::device, values, values + COUNT, 0.0);
   printf("%d large values, median %a, sum %a\n", large_values, values[COUNT / 2], sum);
   return cudaFree(values);
 }

@@ -50,9 +50,9 @@ class Linear(torch.autograd.Function):
         return None, matmul(x.T, gradient)
 
 
-# The CPU's generator gives the same numbers everywhere, and a GPU's gives others.
+# The CPU's random integers are the same everywhere, and a GPU's generator gives others.
 torch.manual_seed(0)
-x, target = (torch.randn(96, size).bfloat16().cuda() for size in (64, 80))
+x, target = (torch.randint(-99, 100, (96, size)).bfloat16().cuda() / 64 for size in (64, 80))
 weight = torch.zeros(64, 80, dtype=torch.bfloat16, device="cuda", requires_grad=True)
 for step in range(3):
     output = Linear.apply(x, weight)

@@ -12,10 +12,10 @@ from tests.tiletwin.programs.running import EXAMPLES, run_command
 PRINTED = {
     "matmul.cu": "c[0] = 0x1.2491fcp-3, c[last] = -0x1.edb6d4p+1\n"
     "0 of 4096 values differ from cuBLAS's\n",
-    "pipeline.cu": "value 7 is now 5.61465406\nvalue 7 is now 9.54491234\n"
-    "value 7 is now 16.2263508\n608 large values, median 0x1.bc9638p+6, sum 0x1.a2eef4p+16\n",
-    "train_step.py": "step 0: loss 1.019798593664\nstep 1: loss 0.676698364896\n"
-    "step 2: loss 0.578657482846\n",
+    "pipeline.cu": "value 7 is now 5.61465359\nvalue 7 is now 9.54491138\n"
+    "value 7 is now 16.2263489\n608 large values, median 0x1.bc95fp+6, sum 0x1.a2eef4f65p+16\n",
+    "train_step.py": "step 0: loss 0.786820252736\nstep 1: loss 0.548119437357\n"
+    "step 2: loss 0.465352062247\n",
 }
 
 
