@@ -4,6 +4,7 @@ import importlib
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -52,11 +53,44 @@ def test_a_model_trains_with_torchs_optimiser(torch):
         model = torch.nn.Linear(4, 1, bias=False).cuda()
         optimiser, before = torch.optim.AdamW(model.parameters()), model.weight.clone()
         with torch.autocast("cuda", torch.bfloat16):
-            output = model(torch.ones(4, device="cuda"))
+            assert torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda").itemsize == 2
+            x = torch.ones(4, device="cuda")
+            output = torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False)
         output.sum().backward()
         optimiser.step()
         assert output.dtype == torch.bfloat16 and model.weight.grad.is_cuda
         assert (model.weight < before).all()
+
+
+def test_what_fails_on_a_gpu_fails_here(torch):
+    with simulate():
+        there, host = torch.ones(2, device="cuda"), torch.ones(2)
+        for mixes in torch.add, torch.matmul, torch.allclose, lambda a, b: a == b:
+            with pytest.raises(RuntimeError, match="on the same device"):
+                mixes(there, host)
+        with pytest.raises(TypeError, match=r"Use Tensor.cpu"):
+            there.numpy()
+        assert (there * host.sum())[host.long()].numpy(force=True).tolist() == [2, 2]
+
+
+def test_a_loaders_thread_pins_batches_for_the_accelerator(torch):
+    with simulate():
+        loader = torch.utils.data.DataLoader(torch.ones(2, 4), pin_memory=True, num_workers=1)
+        batch = next(iter(loader))
+        assert batch.is_pinned() and batch.to(torch.accelerator.current_accelerator()).is_cuda
+
+
+def test_each_thread_launches_in_its_own_current_stream(torch, kernels):
+    def work(value):
+        assert torch.cuda.current_stream() == torch.cuda.default_stream()
+        x = torch.ones(128, device="cuda")
+        kernels.scale[(1,)](x, x, 128, value)
+        return x[0].item()
+
+    with simulate() as session, torch.cuda.stream(torch.cuda.Stream()):
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(work, [2.0, 3.0, 4.0])) == [2, 3, 4]
+        assert not session.findings
 
 
 @pytest.mark.parametrize("device_types", [None, "cuda"])

@@ -30,9 +30,9 @@ def install(stack: ExitStack, session: Session, driver: Driver) -> None:
     ) -> object:
         for tensor in grad_to_none or ():
             tensor.grad = None
-        start = device.record(driver.tensors.stream)
+        start = device.record(driver.tensors.thread.stream)
         fn()
-        times = [session.milliseconds(start, device.record(driver.tensors.stream))]
+        times = [session.milliseconds(start, device.record(driver.tensors.thread.stream))]
         device.synchronize()
         session.say("do_bench runs its function once, and torch's own operations take no time.")
         return triton.testing._summarize_statistics(times, quantiles, return_mode)

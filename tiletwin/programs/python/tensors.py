@@ -6,8 +6,9 @@ first needed, and `data_ptr()` then gives the address that kernels use.
 """
 
 import ctypes
+import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeAlias
 from unittest.mock import patch
@@ -31,6 +32,8 @@ CUDA = torch.device("cuda", 0)
 _T = torch.Tensor
 _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, _T.new_empty, _T.new_empty_strided}
 _WAITING = {_T.item, _T.tolist, _T.__bool__, _T.__int__, _T.__float__, torch.equal, torch.allclose}
+# Like the elementwise operations, these take no tensor of the host's beside a GPU's, but a scalar.
+_ON_ONE_DEVICE = {"matmul", "mm", "bmm", "addmm", "linear", "cat", "stack", "equal", "allclose"}
 _ANSWERS: dict[object, object] = {  # for a tensor that is on the GPU
     _T.device.__get__: CUDA,
     _T.is_cuda.__get__: True,
@@ -43,12 +46,20 @@ def is_cuda(device: object) -> bool:
     return isinstance(device, int) or str(device).startswith("cuda")
 
 
+class _Thread(threading.local):
+    """What each of a script's threads has for itself."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream  # the current one
+        self.unmarked: Place = "host"  # but autograd makes tensors that we do not see being made
+
+
 class CudaTensors(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, device: Device) -> None:
         super().__init__()
         self.device = device
-        self.stream: Stream = device.streams.default  # the current one
-        self.unmarked: Place = "host"  # but autograd makes tensors that we do not see being made
+        self.thread = _Thread(device.streams.default)
+        self.turn = threading.RLock()  # the device serves one of the script's threads at a time
         self.peak_bytes = 0
         self._blocks: weakref.WeakKeyDictionary[Any, Block] = weakref.WeakKeyDictionary()
         self._dead: list[Block] = []  # the garbage collector may run at any time, so it only lists
@@ -61,7 +72,8 @@ class CudaTensors(TorchFunctionMode):  # type: ignore[misc]
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = dict(kwargs or {})
-        places = [self.place_of(tensor) for tensor in _tensors_in([args, [*kwargs.values()]])]
+        tensors = list(_tensors_in([args, [*kwargs.values()]]))
+        places = list(map(self.place_of, tensors))
         place: Place = "cuda" if "cuda" in places else "host"
         if func in _ANSWERS and place == "cuda":
             return _ANSWERS[func]
@@ -76,8 +88,10 @@ class CudaTensors(TorchFunctionMode):  # type: ignore[misc]
                 return torch._tensor_str._str(args[0], **kwargs)
         if func in (_T.to, _T.cuda, _T.cpu, _T.pin_memory, _T.type_as):
             return self._move(func, args, kwargs, places)
+        if place == "cuda" and self.thread.unmarked == "host":
+            _refuse_as_a_gpu_does(func, kwargs, zip(tensors, places, strict=True))
         if func in _WAITING and place == "cuda":
-            self.device.synchronize(self.stream)
+            self.wait()
 
         target = kwargs.get("device")
         if target is None and func in _device_constructors():
@@ -97,13 +111,17 @@ class CudaTensors(TorchFunctionMode):  # type: ignore[misc]
             block.blank(host_may_write=True)
         return result
 
+    def wait(self) -> None:
+        with self.turn:
+            self.device.synchronize(self.thread.stream)
+
     def place_of(self, tensor: Tensor, if_new: Place | None = None) -> Place:
         """Where a tensor claims to be. One that we have not met is put in `if_new`."""
         with torch._C.DisableTorchFunction():
             if not (torch._C._has_storage(tensor) and tensor.is_cpu):
                 return "host"
             marks = vars(tensor.untyped_storage())
-        place: Place = marks.setdefault("tiletwin_place", if_new or self.unmarked)
+        place: Place = marks.setdefault("tiletwin_place", if_new or self.thread.unmarked)
         return place
 
     def restore(self, storage: Any, location: str) -> Any:
@@ -126,6 +144,10 @@ class CudaTensors(TorchFunctionMode):  # type: ignore[misc]
             return None
         with torch._C.DisableTorchFunction():
             storage = tensor.untyped_storage()
+        with self.turn:
+            return self._block_of(storage)
+
+    def _block_of(self, storage: Any) -> Block | None:
         start, size, block = storage.data_ptr(), storage.nbytes(), self._blocks.get(storage)
         if block and (block.arrays[0].ctypes.data, block.arrays[0].nbytes) != (start, size):
             self._dead.append(self._blocks.pop(storage))  # it has been resized
@@ -198,12 +220,31 @@ class CudaTensors(TorchFunctionMode):  # type: ignore[misc]
         if places[0] == "pinned" and place == "host":
             place = "pinned"
         if places[0] == "cuda" and place != "cuda":
-            self.device.synchronize(self.stream)
+            self.wait()
         result = tensor.to(*rest, **kwargs)
         if result is tensor and place != places[0]:
             result = tensor.clone()
         self.place_of(result, place)
         return result
+
+
+def _refuse_as_a_gpu_does(
+    func: object, kwargs: dict[str, Any], placed: Iterable[tuple[Tensor, Place]]
+) -> None:
+    """These calls would work on the CPU, and so hide a script's mistake until it meets a GPU."""
+    if func in (_T.numpy, _T.__array__) and not kwargs.get("force"):
+        raise TypeError(
+            "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy the tensor "
+            "to host memory first."
+        )
+    if any(place != "cuda" and tensor.dim() for tensor, place in placed):
+        name = getattr(func, "__name__", "").strip("_")
+        operation = getattr(getattr(torch.ops.aten, name, None), "Tensor", None) if name else None
+        if name in _ON_ONE_DEVICE or (operation and torch.Tag.pointwise in operation.tags):
+            raise RuntimeError(
+                "Expected all tensors to be on the same device, but found at least two devices, "
+                "cuda:0 and cpu!"
+            )
 
 
 def _default_device() -> object:

@@ -1,5 +1,6 @@
 """Answers to what scripts ask of `torch.cuda`: the GPU's properties, streams, events and memory."""
 
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ from typing import Any, NoReturn
 from unittest.mock import patch
 
 import torch
+import torch.utils.checkpoint
 
 from tiletwin import simulator
 from tiletwin.hw.errors import UnavailableError
@@ -35,6 +37,10 @@ _PROPERTIES = {
 }
 # With one GPU and no allocator's cache, these have nothing to do.
 _IDLE = ("init", "set_device", "empty_cache", "ipc_collect")
+_OF_ANY_ACCELERATOR = (
+    *("is_available", "device_count", "synchronize", "current_stream", "set_stream", "empty_cache"),
+    *("memory_allocated", "max_memory_allocated", "reset_peak_memory_stats"),
+)
 
 
 def replace(stack: ExitStack, owner: object, **values: object) -> None:
@@ -73,6 +79,7 @@ def install(stack: ExitStack, session: Session, tensors: CudaTensors) -> None:
         get_arch_list=_always([f"sm_{gpu.capability}"]),
         device=_OneDevice,
         device_of=type("device_of", (_OneDevice,), {}),
+        initial_seed=torch.default_generator.initial_seed,
         manual_seed=lambda seed: torch.default_generator.manual_seed(int(seed)),
         manual_seed_all=lambda seed: torch.default_generator.manual_seed(int(seed)),
         get_rng_state=lambda device=None: torch.get_rng_state(),
@@ -82,9 +89,19 @@ def install(stack: ExitStack, session: Session, tensors: CudaTensors) -> None:
         max_memory_allocated=memory(lambda: tensors.peak_bytes),
         max_memory_reserved=memory(lambda: tensors.peak_bytes),
         reset_peak_memory_stats=reset_peak,
+        reset_max_memory_allocated=reset_peak,
         mem_get_info=lambda device=None: (total - tensors.allocated_bytes, total),
         CUDAGraph=_no_graphs,
     )
+    replace(
+        stack,
+        torch.accelerator,
+        **{name: getattr(torch.cuda, name) for name in _OF_ANY_ACCELERATOR},
+        current_accelerator=_always(torch.device("cuda")),
+        current_device_index=_always(0),
+        set_device_index=_always(None),
+    )
+    replace(stack, threading.Thread, start=_start_within(tensors, threading.Thread.start))
     ranges = {name: _always(0) for name in ("range_push", "range_pop", "mark")}
     replace(stack, torch.cuda.nvtx, **ranges)
     loaders = [(0, _always(None), tensors.restore), *torch.serialization._package_registry]
@@ -92,6 +109,16 @@ def install(stack: ExitStack, session: Session, tensors: CudaTensors) -> None:
     replace(stack, torch.version, cuda=torch.version.cuda or "13.0")
     replace(stack, torch, Generator=_generator(), compile=_uncompiled(session))
     replace(stack, torch.amp.autocast, __init__=_autocast_on_cpu(torch.amp.autocast.__init__))
+    replace(
+        stack,
+        torch,
+        is_autocast_enabled=_asking_the_cpu(torch.is_autocast_enabled),
+        get_autocast_dtype=_asking_the_cpu(torch.get_autocast_dtype),
+        get_autocast_gpu_dtype=_asking_the_cpu(torch.get_autocast_dtype),
+    )
+    # It compares a recomputed tensor with one that it saw inside an operation, where all say "cpu".
+    checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
+    stack.enter_context(patch.dict(checks, default=lambda x: {"shape": x.shape, "dtype": x.dtype}))
     for module in torch.autograd, torch.autograd.graph:
         replace(stack, module, _engine_run_backward=_backward(tensors, module._engine_run_backward))
 
@@ -134,10 +161,10 @@ def _streams_and_events(session: Session, tensors: CudaTensors) -> dict[str, obj
             self.moment = Moment()
 
         def record(self, stream: "Stream | None" = None) -> None:
-            self.moment = device.record(stream.cuda_stream if stream else tensors.stream)
+            self.moment = device.record(stream.cuda_stream if stream else tensors.thread.stream)
 
         def wait(self, stream: "Stream | None" = None) -> None:
-            device.wait(stream.cuda_stream if stream else tensors.stream, self.moment)
+            device.wait(stream.cuda_stream if stream else tensors.thread.stream, self.moment)
 
         def synchronize(self) -> None:
             device.synchronize(self.moment)
@@ -163,12 +190,15 @@ def _streams_and_events(session: Session, tensors: CudaTensors) -> dict[str, obj
             return id(self.cuda_stream)
 
         def __enter__(self) -> "Stream":
-            self._outer.append(tensors.stream)
+            self._outer.append(tensors.thread.stream)
             set_stream(self)
             return self
 
         def __exit__(self, *_: object) -> None:
-            tensors.stream = self._outer.pop()
+            tensors.thread.stream = self._outer.pop()
+
+        def is_capturing(self) -> bool:
+            return False
 
         def record_event(self, event: Event | None = None) -> Event:
             event = event or Event()
@@ -188,14 +218,14 @@ def _streams_and_events(session: Session, tensors: CudaTensors) -> dict[str, obj
             return self.record_event().query()
 
     def set_stream(stream: Stream) -> None:
-        tensors.stream = stream.cuda_stream
+        tensors.thread.stream = stream.cuda_stream
 
     return {
         "Event": Event,
         "Stream": Stream,
         "stream": lambda stream: stream or nullcontext(),
         "set_stream": set_stream,
-        "current_stream": lambda device=None: Stream(queue=tensors.stream),
+        "current_stream": lambda device=None: Stream(queue=tensors.thread.stream),
         "default_stream": _always(Stream(queue=device.streams.default)),
         "synchronize": lambda device=None: session.device.synchronize(),
     }
@@ -233,11 +263,31 @@ def _autocast_on_cpu(real: Callable[..., None]) -> Callable[..., None]:
     return start
 
 
+def _asking_the_cpu(real: Callable[[str], object]) -> Callable[..., object]:
+    return lambda device_type="cuda": real("cpu" if device_type == "cuda" else device_type)
+
+
 def _backward(tensors: CudaTensors, real: Callable[..., Any]) -> Callable[..., Any]:
     """torch leaves our mode before it runs a backward pass, whose own functions need it again."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        with patch.object(tensors, "unmarked", "cuda"), tensors:
+        with patch.object(tensors.thread, "unmarked", "cuda"), tensors:
             return real(*args, **kwargs)
 
     return run
+
+
+def _start_within(tensors: CudaTensors, real: Callable[..., None]) -> Callable[..., None]:
+    """torch keeps its modes by thread, and a DataLoader pins its batches in a thread of its own."""
+
+    def start(thread: threading.Thread) -> None:
+        body = thread.run
+
+        def run() -> None:
+            with tensors:
+                body()
+
+        vars(thread)["run"] = run
+        real(thread)
+
+    return start

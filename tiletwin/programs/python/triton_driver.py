@@ -60,7 +60,7 @@ class Driver(nvidia.CudaDriver):  # type: ignore[misc]
         return divmod(self.gpu.capability, 10)
 
     def get_current_stream(self, device: object = None) -> Stream:
-        return self.tensors.stream
+        return self.tensors.thread.stream
 
     def get_active_torch_device(self) -> Any:
         return CUDA
@@ -70,7 +70,7 @@ class Driver(nvidia.CudaDriver):  # type: ignore[misc]
 
     def clear_cache(self, cache: None) -> None:
         """This keeps short the loops of a `do_bench` that was imported before we replaced it."""
-        self.session.device.spend(_WARM_UP_SECONDS, self.tensors.stream)
+        self.session.device.spend(_WARM_UP_SECONDS, self.tensors.thread.stream)
 
     def get_device_properties(self, device: object) -> dict[str, int]:
         known = attributes(self.gpu)
@@ -192,9 +192,9 @@ class Launcher:
         )
         if on_enter is not None:
             on_enter(launch_metadata)
-        driver.tensors.release_dead()
-        queue = stream if isinstance(stream, Stream) else None
-        outcome = driver.session.launch(launch, queue)
+        with driver.tensors.turn:
+            driver.tensors.release_dead()
+            outcome = driver.session.launch(launch, stream if isinstance(stream, Stream) else None)
         sys.stdout.write(outcome.output)
         if outcome.fault is not None:
             raise KernelError([outcome.fault])
