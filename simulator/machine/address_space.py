@@ -149,7 +149,7 @@ class LaunchMemory(dict[int, Allocation]):
     def provide(self, region: int, name: str, data: Array) -> None:
         """Add memory that the driver gives a launch, such as its parameters."""
         self[region] = Allocation(allocation_address(region), {name: data})
-        self[region].footprint = Footprint(0, len(data)) if self._on_end else None
+        self[region].footprint = Footprint(0, data.nbytes) if self._on_end else None
 
     def parameters_read(self) -> list[Spans]:
         """The offsets in the parameters that the launch has read."""

@@ -1,5 +1,6 @@
 """What `tiletwin run` says at the end: a table of launches, a verdict, and the same as JSON."""
 
+import os
 from collections import Counter
 from typing import Any
 
@@ -58,7 +59,7 @@ def _table(rows: list[Row]) -> list[str]:
     cells = [("kernel", "size", "first at", "launches", "predicted", "simulated in")]
     for row in rows:
         ways = ", ".join(f"{count} {way}" for way, count in row.ways.items())
-        where = str(row.where) if row.where.line else ""
+        where = f"{os.path.basename(row.where.file)}:{row.where.line}" if row.where.line else ""
         times = duration(row.seconds) if row.seconds else "none", f"{row.host_seconds:.1f} s"
         cells.append((row.name[:_NAME_WIDTH], row.shape, where, ways, *times))
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

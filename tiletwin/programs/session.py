@@ -103,6 +103,9 @@ class Session:
     def milliseconds(self, start: Moment, end: Moment) -> float:
         """The time between two events. It is never 0, by which programs would divide."""
         self.say(clock.CAVEAT)
+        for row in self.rows.values():
+            if row.seconds is None:
+                self.say(f"no time could be predicted for {row.name}, so events count none for it.")
         return (end.seconds - start.seconds or clock.LAUNCH_SECONDS) * 1e3
 
     def launch(self, launch: Launch, stream: Stream | None = None) -> Outcome:
@@ -216,8 +219,6 @@ class Session:
                 block.written = None  # the CTAs that did not run might have written any of it
         if run.error_output:
             self.write(run.error_output.rstrip())
-        if seconds is None and run.fault is None:
-            self.say(f"no time could be predicted for {launch.name}, so events count none for it.")
         way = ("checked" if is_checked else "unchecked") + " in part" * (ctas is not None)
         return Outcome(run.output, seconds, run.fault), way
 

@@ -1,4 +1,5 @@
 // One small program for each family of calls, chosen by its name. What it prints is the test.
+#include <cooperative_groups.h>
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <unistd.h>
@@ -28,6 +29,7 @@ __global__ void hang() {
   if (threadIdx.x < 32) asm volatile("bar.sync 1, 64;");
   else asm volatile("bar.sync 2, 64;");
 }
+__global__ void allocate(int** x) { *x = new int; }
 __global__ void rank(int* x) { asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(x[blockIdx.x])); }
 __global__ void follow(int* y, const int* x, bool waits) {
   if (waits) asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -36,6 +38,7 @@ __global__ void follow(int* y, const int* x, bool waits) {
 __global__ void meet(int* arrived, int* seen) {
   atomicAdd(arrived, 1);
   while (atomicAdd(arrived, 0) < gridDim.x) {}
+  cooperative_groups::this_grid().sync();
   seen[blockIdx.x] = 1;
 }
 __global__ void store_tile(const CUtensorMap* map) {
@@ -83,6 +86,9 @@ void memory() {
   fill<<<1, 2>>>(mapped, 7);
   cudaDeviceSynchronize();
   print(own, 4);
+  add<<<1, 2>>>({own + 1, own + 4});  // the host's own pointers serve too
+  cudaMemset(mapped, 0, 4), cudaDeviceSynchronize();
+  print(mapped, 5);
 
   size_t pitch;
   cudaMallocPitch(&pitched, &pitch, 8, 2);
@@ -259,10 +265,18 @@ void loop() {
   print(sums, 1), print(x + 6, 4);
 }
 
+void clocks() {
+  cudaEvent_t start, end;
+  float milliseconds;
+  cudaEventCreate(&start), cudaEventCreate(&end), cudaEventRecord(start);
+  fill<<<1, 1>>>(zeros(1), 1), allocate<<<1, 1>>>((int**)zeros(2));
+  cudaEventRecord(end), cudaEventSynchronize(end), cudaEventElapsedTime(&milliseconds, start, end);
+}
+
 int main(int argc, char** argv) {
 #define MODE(name) if (!strcmp(argv[1], #name)) name();
   MODE(memory) MODE(symbols) MODE(printing) MODE(graphs) MODE(launches) MODE(tensor_maps)
-  MODE(gemms) MODE(refusals) MODE(sticky) MODE(loop)
+  MODE(gemms) MODE(refusals) MODE(sticky) MODE(loop) MODE(clocks)
   if (!strcmp(argv[1], "fault")) fault(argv[2]);
   return strcmp(argv[1], "exit") ? 0 : atoi(argv[2]);
 }

@@ -21,7 +21,8 @@ pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs the syste
 
 CALLS = Path(__file__).with_name("calls.cu")
 PRINTED = {
-    "memory": "10 11 12 13\n0 7 7 0\n0 11 0 13\ntype 2\ntype 3\ntype 1\ntype 0\ncudaSuccess\n",
+    "memory": "10 11 12 13\n0 7 7 0\n0 7 0 7 7\n0 11 0 13\n"
+    "type 2\ntype 3\ntype 1\ntype 0\ncudaSuccess\n",
     "symbols": "17 5\n",
     "printing": "before the wait\nkernel 1\nhost function 4\n",
     "graphs": "0 0\n44 44\n",
@@ -112,6 +113,12 @@ def test_a_crash_is_reported_as_a_shell_would():
 def test_only_launches_on_unchanged_inputs_are_repeated():
     once = {"checked": 1, "repeated": 4}  # set_one's arguments differ only where it does not look
     assert ways(run("loop")[0]) == {"fill": once, "set_one": once, "add": {"checked": 5}}
+
+
+def test_a_program_that_reads_the_clock_is_told_which_kernels_have_no_time():
+    session, _ = run("clocks")
+    assert [row.seconds is None for row in session.rows.values()] == [False, True]
+    assert "no time could be predicted for allocate" in session.remarks[-1]
 
 
 def test_a_pattern_leaves_the_other_kernels_unchecked():

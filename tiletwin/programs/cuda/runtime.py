@@ -19,11 +19,11 @@ from tiletwin.programs.cuda.guard import Guard
 from tiletwin.programs.cuda.host_lines import HostLines
 from tiletwin.programs.cuda.modules import Function, Module
 from tiletwin.programs.cuda.process import Process, Request
+from tiletwin.programs.cuda.registered import Registered
 from tiletwin.programs.session import Session
 from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.simulator import Finding, KernelError, SourceLine, Stream
 from tiletwin.simulator.core.streams import Moment
-from tiletwin.simulator.machine.blocks import Block
 
 T = TypeVar("T")
 Answer = TypeVar("Answer", bound=Callable[..., int | None])
@@ -98,8 +98,6 @@ class Runtime:
     objects: dict[int, object] = field(default_factory=dict)  # by handle
     threads: dict[int, Thread] = field(default_factory=dict)
     captures: dict[Stream, Capture] = field(default_factory=dict)
-    registered: dict[range, None] = field(default_factory=dict)  # by cudaHostRegister
-    mirrors: dict[range, Block] = field(default_factory=dict)  # of those that kernels may use
     managed: list[tuple[Module, str]] = field(default_factory=list)  # variables yet to be placed
     limits: dict[int, int] = field(default_factory=dict)
     priorities: dict[Stream, int] = field(default_factory=dict)
@@ -113,6 +111,7 @@ class Runtime:
         self.request = Request("", 0, (), ())
         self.device.locate = self.line
         self.guard = Guard(self.device, self.process)
+        self.registered = Registered(self.device, self.process)
         self._handles = count(0x1000, 16)
 
     @property

@@ -50,7 +50,12 @@ def copy_work(rt: Runtime, target: Place, source: Place, kind: int) -> Callable[
         raise Refused("InvalidMemcpyDirection", f"the kind of copy is {kind}.")
     if 0 in target.shape:
         return lambda stream: None
+    target, source = (
+        x._replace(address=rt.registered.for_host(x.address)) for x in (target, source)
+    )
     for place, kinds in (target, (TO_DEVICE, ON_DEVICE)), (source, (TO_HOST, ON_DEVICE)):
+        if rt.registered.overlaps(place.address):
+            continue  # it serves as the device's memory too
         if kind in kinds or not place.address or not _is_pageable(rt, place.address):
             _view(rt, place, "copy")
 
@@ -77,7 +82,7 @@ def copy(rt: Runtime, target: Place, source: Place, kind: int, stream: Stream | 
     rt.enqueue(queue, work)
     blocks = [rt.device.space.find(place.address) for place in (target, source)]
     on_host = [block is None or block.address < HOST_ADDRESSES.stop for block in blocks]
-    is_staged = blocks[0] is None and not any(target.address in x for x in rt.registered)
+    is_staged = blocks[0] is None and not rt.registered.overlaps(target.address)
     if queue not in rt.captures and (any(on_host) if stream is None else is_staged):
         rt.wait_for(queue)
 
@@ -157,12 +162,14 @@ def fill_work(rt: Runtime, place: Place, pattern: bytes) -> Callable[[Stream], N
     """Check a memset now, and return what will make it."""
     if 0 in place.shape:
         return lambda stream: None
+    place = place._replace(address=rt.registered.for_kernels(place.address))
     _view(rt, place, "memset")
 
     def work(stream: Stream) -> None:
         target = _view(rt, place, "memset")
         rt.device.perform("a memset", "memset", [], [target], stream)
-        target.view(f"u{len(pattern)}")[...] = int.from_bytes(pattern, "little")
+        with rt.registered.mirrored():
+            target.view(f"u{len(pattern)}")[...] = int.from_bytes(pattern, "little")
         rt.device.spend(copy_seconds(rt.gpu, target.nbytes // 2, True), stream)
 
     return work

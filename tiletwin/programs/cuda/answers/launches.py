@@ -5,8 +5,6 @@ import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from tiletwin.hw.program.geometry import as_dim3, check_geometry
 from tiletwin.hw.program.symbols import plain_name
 from tiletwin.programs.cuda.answers.kernels import (
@@ -63,7 +61,10 @@ def launch_work(
     _check(rt, function, grid, block, cluster, shared_bytes, attributes.is_cooperative)
     sizes = [parameter.size for parameter in function.kernel.entry.function.parameters]
     pointers = rt.process.unpack(f"{len(sizes)}Q", args)
-    values = tuple(rt.process.read(*each).tobytes() for each in zip(pointers, sizes, strict=True))
+    values = tuple(
+        rt.registered.redirect(rt.process.read(*each).tobytes())
+        for each in zip(pointers, sizes, strict=True)
+    )
     launch = Launch(
         source=function.module.source,
         entry=function.name,
@@ -79,13 +80,8 @@ def launch_work(
 
     def work(stream: Stream) -> None:
         rt.flush()
-        for host, mirror in rt.mirrors.items():
-            mirror.data[:] = rt.process.read(host.start, len(host))
-        before = [mirror.data.copy() for mirror in rt.mirrors.values()]
-        outcome = rt.session.launch(launch, stream)
-        for (host, mirror), old in zip(rt.mirrors.items(), before, strict=True):
-            if not np.array_equal(mirror.data, old):
-                rt.process.write(host.start, mirror.data)
+        with rt.registered.mirrored():
+            outcome = rt.session.launch(launch, stream)
         if function.may_signal_host:
             rt.guard.exempt.add(rt.device.streams.serial)
         if outcome.output:

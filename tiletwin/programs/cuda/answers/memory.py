@@ -155,30 +155,20 @@ def get_memory_info(rt: Runtime, free: int, total: int) -> None:
 
 @answers("cudaHostRegister")
 def host_register(rt: Runtime, address: int, size: int) -> None:
-    if any(address < known.stop and known.start < address + size for known in rt.registered):
+    if rt.registered.overlaps(address, size):
         raise Refused("HostMemoryAlreadyRegistered", "part of this memory is already registered.")
-    rt.registered[range(address, address + size)] = None
+    rt.registered.add(address, size)
 
 
 @answers("cudaHostUnregister")
 def host_unregister(rt: Runtime, address: int) -> None:
-    known = next((each for each in rt.registered if each.start == address), None)
-    if known is None:
+    if not rt.registered.remove(address):
         raise Refused("HostMemoryNotRegistered", f"{address:#x} was not registered.")
-    del rt.registered[known]
-    if block := rt.mirrors.pop(known, None):
-        rt.device.release(block, rt.line())
 
 
 @answers("cudaHostGetDevicePointer")
 def get_device_pointer(rt: Runtime, result: int, address: int) -> None:
-    """Registered memory stays where the program put it, so kernels get a mirror of it."""
-    if known := next((each for each in rt.registered if address in each), None):
-        if known not in rt.mirrors:
-            where, data = rt.line(), np.zeros(len(known), RAW)
-            name = f"the host memory mapped at {where}"
-            rt.mirrors[known] = rt.device.space.add(name, "pinned", [data], where)
-        return rt.put(result, "Q", rt.mirrors[known].address + address - known.start)
+    address = rt.registered.for_kernels(address)
     block = _block_at(rt, address)
     if block is None or block.kind not in _POINTER_TYPES:
         raise Refused("InvalidValue", f"{address:#x} is not pinned memory.")
@@ -196,8 +186,10 @@ def get_pointer_attributes(rt: Runtime, result: int, address: int) -> None:
     if block := _block_at(rt, address):
         kind = _POINTER_TYPES.get(block.kind, 2)
         rt.put(result, "iiQQ", kind, 0, address, address if block.kind in _POINTER_TYPES else 0)
-    elif any(address in known for known in rt.registered):
-        rt.put(result, "iiQQ", _POINTER_TYPES["pinned"], 0, 0, address)
+    elif rt.registered.overlaps(address):
+        rt.put(
+            result, "iiQQ", _POINTER_TYPES["pinned"], 0, rt.registered.for_kernels(address), address
+        )
     else:
         rt.put(result, "iiQQ", 0, -2, 0, address)
 
