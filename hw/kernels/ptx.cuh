@@ -1,18 +1,13 @@
 // The PTX that every kernel needs, one instruction a function. Shared memory is named by its
 // 32-bit address, as the instructions name it.
 #pragma once
-
-using uint8_t = unsigned char;
-using uint16_t = unsigned short;
-using uint32_t = unsigned int;
-using uint64_t = unsigned long long;
-using int64_t = long long;
+#include <stdint.h>
 
 #define INLINE __device__ __forceinline__
 
 constexpr int WARP_THREADS = 32;
 
-constexpr int cdiv(int x, int step) { return (x + step - 1) / step; }
+__host__ __device__ constexpr int cdiv(int x, int step) { return (x + step - 1) / step; }
 
 // Moves the 16-byte chunks of a row WIDTH bytes wide, so that eight rows use all 32 banks.
 template <int WIDTH>
@@ -44,7 +39,11 @@ INLINE T& shared_at(uint32_t address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
-constexpr bool HAS_STMATRIX = __CUDA_ARCH__ >= 900;
+#if __CUDA_ARCH__ >= 900
+constexpr bool HAS_STMATRIX = true;
+#else
+constexpr bool HAS_STMATRIX = false;
+#endif
 
 // Stores four 8 x 8 matrices of 16-bit elements. Lane 8i + r says where row r of matrix i goes.
 template <bool TRANSPOSED>

@@ -11,6 +11,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+# Stands for the folder of `hw` in the names of the headers that users include as <tiletwin/...>, so
+# that messages and cache keys do not depend on where the package is installed.
+INSTALLED = "@tiletwin/"
+
 _GAP = r"(?:[ \t\f\v]|\\\n|/\*[^\n]*?\*/)*"
 _DIRECTIVE = rf"(?:^|\*/){_GAP}#{_GAP}include{_GAP}"  # a comment of several lines may come first
 _HEADER = r"""(?P<header>"[^"\n]+"|<[^>\n]+>)"""
@@ -44,6 +48,8 @@ class Include(NamedTuple):
         >>> Include("config.h", True).folders("lib/op.h", "k.cu", ["include"])
         ['lib', 'include', '']
         """
+        if self.spelling.startswith("tiletwin/"):
+            include_dirs = [*include_dirs, INSTALLED + "include"]
         if not self.is_quoted:
             return list(include_dirs)
         last = [] if self.only_asks else [posixpath.dirname(main)]

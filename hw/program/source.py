@@ -9,10 +9,11 @@ from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
-from tiletwin.hw.program.includes import Include, computed_includes, includes_in
+from tiletwin.hw.program.includes import INSTALLED, Include, computed_includes, includes_in
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 
 KERNELS = Path(__file__).parents[1] / "kernels"
+INCLUDE_DIR = KERNELS.with_name("include")
 MAX_SOURCE_BYTES = 8 << 20
 
 PathName: TypeAlias = str | os.PathLike[str]
@@ -148,7 +149,7 @@ class _Search:
             name = include.name_in(folder)
             if name in self.files or name in self.aliases:
                 return
-            if os.path.isfile(path := self.root / name):
+            if os.path.isfile(path := self._path(name)):
                 # One file has one name, however it is reached, or `#pragma once` would fail.
                 first = self.names.setdefault(os.path.realpath(path), self._shortened(name))
                 if first not in self.files:
@@ -157,10 +158,14 @@ class _Search:
                     self.aliases[name] = first
                 return
 
+    def _path(self, name: str) -> Path:
+        is_ours = name.startswith(INSTALLED)
+        return KERNELS.parent / name.removeprefix(INSTALLED) if is_ours else self.root / name
+
     def _shortened(self, name: str) -> str:
         """Take each ".." out of a file's name, unless a link would then lead to another folder."""
         short = posixpath.normpath(name)
-        folders = {(self.root / x).parent.resolve() for x in (name, short)}
+        folders = {self._path(x).parent.resolve() for x in (name, short)}
         return short if len(folders) == 1 else name
 
 

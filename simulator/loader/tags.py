@@ -16,7 +16,7 @@ _MOST_SHARED_TAGS = 62
 _SMALLEST_TILE = 128  # bytes that a descriptor can describe
 _STATICALLY_CHECKED = ("ld", "st", "atom", "red")
 _OTHER_SPACES = {"global", "param", "local", "const", "param::entry", "param::func"}
-_FIELD_MASKS = (0x3FFF, 0x3FFF0, 0x3FFFF, 0xFFFF)
+_FIELD_MASK = 0x3FFFF  # the compiler drops from it the low bits that it knows to be zero
 
 
 def tag_local_arrays(routine: Routine, arrays: list[LocalArray]) -> None:
@@ -85,7 +85,7 @@ def _in_unmasked_descriptors(function: Function) -> set[str]:
         for x in writers.pop(pending.pop(), ()):
             last = x.operands[-1]
             if x.opcode == "bfe" or (
-                x.opcode == "and" and isinstance(last, Constant) and last.value in _FIELD_MASKS
+                x.opcode == "and" and isinstance(last, Constant) and 0 <= last.value <= _FIELD_MASK
             ):
                 continue
             found.update(y.name for y in x.operands if isinstance(y, Symbol))

@@ -25,7 +25,7 @@ _MATMUL_SIZE = 4096
 
 def calibrate() -> dict[str, Any]:
     """Return a table. The sizes of L1 and of the tensor cores stay the published ones."""
-    torch, gpu = require_torch(), hw.current_gpu()
+    gpu, torch = hw.current_gpu(), require_torch()
     card = torch.cuda.get_device_properties()
     memory = torch.zeros(_BYTES, dtype=torch.uint8, device="cuda")
     counter = torch.zeros(2, dtype=torch.int64, device="cuda")

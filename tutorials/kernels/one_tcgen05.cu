@@ -1,5 +1,5 @@
 // The smallest Blackwell matmul: 128 rows of FP8 times their own first 16, over 32 of K.
-#include "small_tcgen05.cuh"
+#include <tiletwin/course/small_tcgen05.cuh>
 
 KERNEL one_mma(MAP map, float* c) {
   __shared__ Tile tile;

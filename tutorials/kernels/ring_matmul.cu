@@ -1,7 +1,7 @@
 // Hopper's matmul with everything optional taken out: C[64, 8] = A[64, K] * B[8, K]^T in one CTA.
 // Warps 0 to 3 are the consumers, and one thread of warp 4 is the producer. Their loops are not
 // unrolled, so that a finding can tell one call from the next. Lessons 6 and 7 run it.
-#include "small_wgmma.cuh"
+#include <tiletwin/course/small_wgmma.cuh>
 
 constexpr int STAGES = 2, BK = 64, CONSUMER_THREADS = 128;
 constexpr int A_BYTES = 64 * BK * 2, B_BYTES = 8 * BK * 2;

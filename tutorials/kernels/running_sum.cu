@@ -1,6 +1,6 @@
 // Adds up the rows of a matrix 32 floats wide, through a ring, with three mistakes for lesson 7.
 // Warps 0 and 1 are the consumers, and each takes one row of a stage. Warp 2 has the producer.
-#include "faults.cuh"
+#include <tiletwin/course/basics.cuh>
 
 constexpr int STAGES = 2, CONSUMER_THREADS = 64;
 

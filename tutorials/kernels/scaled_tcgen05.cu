@@ -1,6 +1,6 @@
 // one_tcgen05.cu on MXFP8. B is the top of A, so one atom of scales serves for both.
 #define HAS_SCALES 1
-#include "small_tcgen05.cuh"
+#include <tiletwin/course/small_tcgen05.cuh>
 
 constexpr uint64_t LINES_OF_16_BYTES = 0x400800000000;  // a descriptor, less its address
 

@@ -1,6 +1,6 @@
 // Two tiles of C pass through one accumulator: thread 128 multiplies, and four warps store.
 // The handover between them has two mistakes.
-#include "small_tcgen05.cuh"
+#include <tiletwin/course/small_tcgen05.cuh>
 
 KERNEL two_tiles(MAP map, float* c) {
   __shared__ Tile tiles[2];

@@ -8,6 +8,7 @@
 constexpr int WGMMA_M = 64;
 constexpr int WARPGROUP_WARPS = 4;
 
+#ifdef WGMMA
 using Sum = SUM;           // float, or int for int8
 using Sums = Sum[BN / 2];  // one thread's share of 64 x BN
 
@@ -26,6 +27,7 @@ INLINE void wgmma(Sums& sums, const uint32_t (&a)[4], uint64_t b) {
   asm volatile(WGMMA("1") : WGMMA_SUMS(sums)
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b) : "memory");
 }
+#endif
 
 // Orders the thread's own use of registers before the wgmmas that follow.
 INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -1,6 +1,6 @@
 // The instructions that only the multistage kernel uses.
 #pragma once
-#include "ptx.cuh"
+#include "../ptx.cuh"
 
 // 16 rows by 32 bytes of K: four 8 x 8 matrices, of which each lane holds a register.
 struct Fragment {

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tiletwin.hw.compiler.cache import cached
+from tiletwin.hw.program.source import INCLUDE_DIR
 from tiletwin.programs.cuda.flags import Flags
 from tiletwin.programs.cuda.tools import NATIVE, cuda_tool, identity, run_tool, system_tool
 from tiletwin.reference.base.errors import InvalidValueError
@@ -139,7 +140,7 @@ def _compile(source: Path, flags: Sequence[str], gpu: Gpu, scratch: Path) -> dic
     """Compile one file, unless it was compiled before from the very same files."""
     nvcc, target = cuda_tool("nvcc"), gpu.arch.replace("sm_", "compute_")
     command = [str(nvcc), "-c", "-lineinfo", "--no-compress", "-Xcompiler", "-g1"]
-    command += [f"-I{NATIVE / 'overrides'}", *flags]
+    command += [f"-I{NATIVE / 'overrides'}", *flags, f"-I{INCLUDE_DIR}"]
     command += [f"-gencode=arch={target},code={target}", _as_operand(source)]
     settings = {
         name: value for name, value in os.environ.items() if re.search("^NVCC_|CPATH", name)
