@@ -220,7 +220,8 @@ def _schedule(code: Code, span: range, hardware: Hardware) -> list[int]:
     order, now = [], 0.0
     candidates = [pc for pc in span if not unmet[pc]]  # kept in the program's order
     while candidates:
-        window = candidates[: bisect(candidates, places[candidates[0]] + WINDOW, key=places.get)]
+        horizon = places[candidates[0]] + WINDOW
+        window = candidates[: bisect(candidates, horizon, key=places.__getitem__)]
         pc = min(window, key=lambda pc: (max(starts[pc], now), pc not in loads))
         candidates.remove(pc)
         order.append(pc)

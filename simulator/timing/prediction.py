@@ -57,7 +57,7 @@ class Prediction:
     ctas: int
     sms_used: float  # the mean SM's work, as a share of the busiest one's
     utilization: Array  # [unit], on the busiest SM
-    dram_bytes: float
+    dram_bytes: int
     counts: Builder
     scale: float  # from those counts to the whole grid
     outcome: sm.Outcome
@@ -151,7 +151,7 @@ def predict(
         ctas=ctas,
         sms_used=sms_used,
         utilization=outcome.busiest * stretch / cycles,
-        dram_bytes=float(outcome.busiest[Unit.DRAM] * setup.dram_rate * stretch / share),
+        dram_bytes=round(outcome.busiest[Unit.DRAM] * setup.dram_rate * stretch / share),
         counts=builder,
         scale=scale,
         outcome=outcome,

@@ -109,12 +109,8 @@ def _shared(instruction: Instruction, addresses: Array, size: int) -> Traffic:
 def _global(instruction: Instruction, addresses: Array, size: int) -> Traffic:
     sectors = distinct(addresses // SECTOR_BYTES)
     wanted = _count(distinct(addresses)) * size
-    lines = sum(
-        _count(distinct(part // (SECTOR_BYTES * LINE_SECTORS)))
-        for part in np.hsplit(
-            addresses, addresses.shape[1] // 8 if instruction.opcode == "wmma" else 1
-        )
-    )
+    parts = np.hsplit(addresses, addresses.shape[1] // 8 if instruction.opcode == "wmma" else 1)
+    lines = np.sum([_count(distinct(x // (SECTOR_BYTES * LINE_SECTORS))) for x in parts], axis=0)
     traffic = Traffic(np.maximum(lines, wanted / WAVEFRONT_BYTES), 0, sectors, wanted, lines)
     if instruction.opcode in ("atom", "red"):
         # For integers, the assembler has a warp combine its lanes first.

@@ -45,7 +45,7 @@ class Builder:
         self._warps: list[list[tuple[int, int, int]]] = []
         self._details: list[Array] = [np.zeros(1, sm.DETAIL)]  # the first stands for none
         self._detail_count = 1
-        self._arrays: list[tuple[Array, Hashable]] = []  # details, and the array that they touch
+        self._arrays: list[tuple[Array, tuple[int, bool]]] = []  # details, and their array
         self._cached: list[list[Array]] = []  # for each sample, the sectors that may be in L1
         self._cached_count = 0
         self._signals: list[int] = []
@@ -76,7 +76,7 @@ class Builder:
                     operations, starts = laid_out[id(use.warp)]
                     operations[starts[use.visit] + self._places[pc], 1] = detail
 
-    def finish(self, reuses: dict[Hashable, Reuse]) -> sm.Workload:
+    def finish(self, reuses: dict[tuple[int, bool], Reuse]) -> sm.Workload:
         for details, key in self._arrays:
             reuse = reuses[key]
             details["dram_share"], details["miss_chance"] = reuse.dram_share, reuse.miss_chance
