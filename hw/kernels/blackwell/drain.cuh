@@ -150,13 +150,20 @@ struct Drain {
   }
 
   INLINE void stage(uint32_t tile) const {
-    if constexpr (SWAPPED) {
+    if constexpr (SWAPPED) stage_singles(tile);
+    else stage_vectors(tile);
+  }
+
+  // Swapped, a thread's results lie down a column of the output. Where two threads share that
+  // column, their i-th results would share a bank, so the second stores its own in another order.
+  INLINE void stage_singles(uint32_t tile) const {
+    constexpr int OTHER = !HALF_LANES ? 0 : BOX_SWIZZLE ? 4 % RESULTS : 1;
+    const bool differs = first_column > 0;
 #pragma unroll
-      for (int i = 0; i < RESULTS; ++i) {
-        shared_at<OUT>(staged_at(tile, place(i).m, place(i).n)) = round_to<OUT>(sums[i]);
-      }
-    } else {
-      stage_vectors(tile);
+    for (int i = 0; i < RESULTS; ++i) {
+      const Position at = place(differs ? i ^ OTHER : i);
+      const float usual = sums[i], other = sums[i ^ OTHER];
+      shared_at<OUT>(staged_at(tile, at.m, at.n)) = round_to<OUT>(differs ? other : usual);
     }
   }
 

@@ -65,7 +65,9 @@ class BlockScaledSmem(Tcgen05Plan[BlockScaledMatmulConfig]):
         """The rows and columns of one TMA store. A swizzled row is at most 128 bytes."""
         block_m, width = self.config.block_tile_shape[0], self.config.drain_width
         if self.config.AB_swapped:
-            return width, min(block_m, LINE_BYTES // self.config.c_type.itemsize)
+            line = LINE_BYTES // self.config.c_type.itemsize
+            columns = line if self.config.c_swizzle else self.config.swapped_box_columns()
+            return width, min(block_m, columns)
         return block_m, width
 
     # The scale tiles.

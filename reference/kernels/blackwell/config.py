@@ -126,6 +126,14 @@ class Tcgen05Config:
         row_bytes = LINE_BYTES if self.AB_swapped else self.drain_width * self.c_type.itemsize
         return row_bytes if row_bytes in SWIZZLES else 0
 
+    def swapped_box_columns(self, rows_at_once: int = 1) -> int:
+        """How wide an unswizzled box may be, if the rows that a warp stores are to share no bank.
+
+        A lone CTA with 64 rows has two threads to a row of sums, which doubles those rows.
+        """
+        rows = rows_at_once * (2 if self.mma_shape[0] == 64 else 1)
+        return LINE_BYTES // rows // self.c_type.itemsize
+
     @property
     def num_group_pipeline_stages(self) -> int:
         """The depth of the input ring, whose every stage holds `k_group_size` K tiles."""

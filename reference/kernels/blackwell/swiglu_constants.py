@@ -124,7 +124,10 @@ class SwiGLUKernelConstants(Tcgen05Plan[FusedSwiGLUMatmulConfig]):
 
     @property
     def c_box(self) -> tuple[int, int]:
+        """The rows and columns of one TMA store. Swapped, the tile is a run of narrower boxes."""
         rows, columns = self.CDescLayout.sizes
+        if self.AB_swapped:  # a gate's lane and its up's store neighbouring rows
+            columns = min(columns, self.config.swapped_box_columns(rows_at_once=2))
         return rows, columns
 
     @property

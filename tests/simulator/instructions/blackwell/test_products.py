@@ -12,7 +12,7 @@ from tests.cases.blackwell import B200, LONE, VARIANTS, cases, make_case, make_o
 from tests.cases.blackwell_configs import matmul_configs, swiglu_configs
 from tiletwin import reference, simulator
 from tiletwin.reference.base.element_types import BFLOAT16, E2M1, E4M3, FLOAT16
-from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig
+from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig, FusedSwiGLUMatmulConfig
 from tiletwin.testing import assert_same_bits
 
 SEEDS = st.integers(0, 2**16)
@@ -32,6 +32,23 @@ def test_any_matmul_variant_gives_the_references_bits(case, seed):
 @given(cases(swiglu_configs()), SEEDS)
 def test_any_swiglu_variant_gives_the_references_bits(case, seed):
     assert_sides_agree(case, seed)
+
+
+@pytest.mark.parametrize(
+    "kind, rows, c_type",
+    [
+        (FusedSwiGLUMatmulConfig, 128, "bfloat16"),
+        (FusedSwiGLUMatmulConfig, 64, "float32"),
+        (BlockScaledMatmulConfig, 64, "bfloat16"),
+        (BlockScaledMatmulConfig, 64, "float16"),
+    ],
+)
+def test_swapped_outputs_are_staged_with_no_bank_conflict(kind, rows, c_type):
+    config = kind(mma_shape=(rows, 16), AB_swapped=True, c_type=c_type, **LONE)
+    case, runs = make_case(config, 16, rows, 64), []
+    actual = case.run(simulator, gpu="b200", runs=runs)
+    assert_same_bits(actual, case.run(reference, gpu="b200"))
+    assert [str(finding) for run in runs for finding in run.findings] == []
 
 
 @pytest.mark.slow
