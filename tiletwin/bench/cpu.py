@@ -1,15 +1,17 @@
 """Time `hw.cpu.matmul` against numpy's BLAS, on the same data and the same number of threads."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from tiletwin.hw import cpu
+from tiletwin.hw.cpu.engine import Engine
 from tiletwin.hw.cpu.targets import host_targets
 from tiletwin.hw.cpu.threads import thread_count
 from tiletwin.reference.base.element_types import Array
@@ -43,21 +45,33 @@ class Row:
         return 2 * self.shape.M * self.shape.N * self.shape.K / self.seconds / 1e9
 
 
+def engine() -> Engine:
+    """Return our best kernels that are no wider than the peer's, since wider would flatter us."""
+    blas_has_only_avx2 = any(x.get("architecture") in ("Haswell", "Zen") for x in _blas_libraries())
+    targets = [t for t in host_targets() if not (blas_has_only_avx2 and "avx512f" in t.features)]
+    return Engine(targets[0])
+
+
 def describe() -> str:
-    """Name our instruction set and the peer's. A BLAS that mistakes the CPU would flatter us."""
+    """Name our instruction set and the peer's."""
     peers = [
         f"{library['internal_api']} {library['version']} ({library.get('architecture')} kernels)"
-        for library in threadpool_info()
-        if library["user_api"] == "blas"
+        for library in _blas_libraries()
     ]
-    return f"tiletwin's {host_targets()[0].name} kernels against {', '.join(peers) or 'numpy'}"
+    return f"tiletwin's {engine().target.name} kernels against {', '.join(peers) or 'numpy'}"
+
+
+def _blas_libraries() -> list[dict[str, Any]]:
+    return [library for library in threadpool_info() if library["user_api"] == "blas"]
 
 
 def measure(
     threads: int = 1, sizes: Iterable[int] = SQUARE_SIZES, seconds_each: float = 1.0
 ) -> Iterator[Row]:
     """Yield a row for each case as soon as it has been timed."""
-    threads, rng = thread_count(threads), np.random.default_rng(0)
+    cpu, threads, rng = engine(), thread_count(threads), np.random.default_rng(0)
+    # A thread's own time leaves out whatever else the machine does. Windows counts it coarsely.
+    clock = time.thread_time if threads == 1 and os.name == "posix" else time.perf_counter
 
     def floats(shape: GemmShape) -> tuple[Array, Array]:
         m, n, k = shape
@@ -68,7 +82,7 @@ def measure(
         ours = partial(cpu.matmul, a, stored, threads=threads)
         _check_corner(ours(), a, b)
         with threadpool_limits(threads, user_api="blas"):
-            seconds = _time_in_turns(ours, peer_call, seconds_each)
+            seconds = _time_in_turns(ours, peer_call, seconds_each, clock)
         return Row(case, GemmShape(len(a), b.shape[1], len(b)), threads, peer, *seconds)
 
     for size in sizes:
@@ -94,7 +108,10 @@ def _check_corner(c: Array, a: Array, b: Array) -> None:
 
 
 def _time_in_turns(
-    ours: Callable[[], object], peer: Callable[[], object], seconds: float
+    ours: Callable[[], object],
+    peer: Callable[[], object],
+    seconds: float,
+    clock: Callable[[], float],
 ) -> tuple[float, float]:
     """Return two median times, from three rounds or more that alternate the order."""
     peer()
@@ -102,8 +119,8 @@ def _time_in_turns(
     turns, deadline = [(ours, times[0]), (peer, times[1])], time.perf_counter() + seconds
     while len(times[0]) < 3 or time.perf_counter() < deadline:
         for call, samples in turns:
-            start = time.perf_counter()
+            start = clock()
             call()
-            samples.append(time.perf_counter() - start)
+            samples.append(clock() - start)
         turns.reverse()
     return statistics.median(times[0]), statistics.median(times[1])

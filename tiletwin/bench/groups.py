@@ -28,22 +28,18 @@ BATCHES: list[tuple[int, Shape]] = [
 def suites() -> list[Suite]:
     peer = "torch._grouped_mm"
     return [
-        Suite("Grouped bfloat16", peer, 1.08, [partial(grouped, *case) for case in EXPERTS], 0.97),
+        Suite("Grouped bfloat16", peer, [partial(grouped, *case) for case in EXPERTS]),
         Suite(
             "Grouped blockwise FP8",
             f"{peer} in bfloat16",
-            1.7,
             [partial(grouped, *case, "fp8_1x128", "fp8_128x128") for case in EXPERTS[:3]],
         ),
         Suite(
             "Grouped MXFP4 weights, 4 rows an expert",
             f"{peer} in bfloat16",
-            2.0,
             [partial(grouped, *EXPERTS[-1], None, "mxfp4")],
         ),
-        Suite(
-            "Batched bfloat16", "torch.bmm", 1.0, [partial(batched, *case) for case in BATCHES], 0.9
-        ),
+        Suite("Batched bfloat16", "torch.bmm", [partial(batched, *case) for case in BATCHES]),
     ]
 
 

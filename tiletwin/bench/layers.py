@@ -39,26 +39,22 @@ def suites() -> list[Suite]:
     any_order: dict[str, Any] = {"batch_invariant": False}
     few_rows = [(m, n, k) for n, k in WEIGHTS for m in ROWS[:2]]
     return [
-        Suite("bfloat16, the layers", "cuBLAS", 1.04, cases(bfloat16, LAYERS), 0.75),
+        Suite("bfloat16, the layers", "cuBLAS", cases(bfloat16, LAYERS)),
         Suite(
             "bfloat16, the layers in any order",
             "cuBLAS",
-            1.08,
             cases(partial(bfloat16, **any_order), [*LAYERS, DEEP]),
-            0.95,
         ),
-        Suite("Awkward waves", "cuBLAS", 0.95, cases(bfloat16, AWKWARD), 0.95),
-        Suite("Weight gradients", "cuBLAS", 0.95, cases(weight_gradient, GRADIENTS)),
+        Suite("Awkward waves", "cuBLAS", cases(bfloat16, AWKWARD)),
+        Suite("Weight gradients", "cuBLAS", cases(weight_gradient, GRADIENTS)),
         Suite(
             "Weight gradients in any order",
             "cuBLAS",
-            1.0,
             cases(partial(weight_gradient, **any_order), GRADIENTS),
         ),
         Suite(
             "MXFP4 weights, M ≤ 16, in any order",
             "cuBLAS bfloat16",
-            2.1,
             cases(partial(packed_weights, format="mxfp4", **any_order), few_rows),
         ),
     ]

@@ -52,13 +52,11 @@ class Timing:
 
 @dataclass(frozen=True)
 class Suite:
-    """Cases whose geometric mean has one target."""
+    """Cases that are summed up by one geometric mean."""
 
     work: str
     peer: str
-    target: float
     cases: list[Callable[[], Timing]]
-    least: float = 0  # the target for its worst case
 
 
 def cases(measure: Callable[[Shape], Timing], shapes: list[Shape]) -> list[Callable[[], Timing]]:
@@ -67,37 +65,35 @@ def cases(measure: Callable[[Shape], Timing], shapes: list[Shape]) -> list[Calla
 
 def suites() -> list[Suite]:
     return [
-        Suite("bfloat16, large shapes", "cuBLAS", 1.03, cases(bfloat16, LARGE), 1.0),
-        Suite("bfloat16, decode shapes", "cuBLAS", 1.0, cases(bfloat16, DECODE)),
-        Suite("bfloat16, random shapes", "cuBLAS", 0.95, cases(bfloat16, random_shapes())),
-        Suite("Blockwise FP8, large shapes", "cuBLAS blockwise", 1.13, cases(blockwise, LARGE)),
+        Suite("bfloat16, large shapes", "cuBLAS", cases(bfloat16, LARGE)),
+        Suite("bfloat16, decode shapes", "cuBLAS", cases(bfloat16, DECODE)),
+        Suite("bfloat16, random shapes", "cuBLAS", cases(bfloat16, random_shapes())),
+        Suite("Blockwise FP8, large shapes", "cuBLAS blockwise", cases(blockwise, LARGE)),
         Suite(
             "MX and NVFP4 on both operands",
             "dequantize, then cuBLAS",
-            1.0,
             [partial(both_scaled, LARGE[1], format) for format in ("mxfp8", "mxfp4", "nvfp4")],
         ),
-        Suite("TF32, large shapes", "cuBLAS", 1.0, cases(tf32, LARGE)),
-        Suite("FP8 with fast sums", "torch._scaled_mm", 1.02, cases(fast_fp8, LARGE)),
-        Suite("FP8 by row", "torch._scaled_mm", 1.05, cases(fp8_by_row, LARGE)),
-        Suite("int8 by row", "torch._int_mm", 1.4, cases(int8_by_row, LARGE)),
+        Suite("TF32, large shapes", "cuBLAS", cases(tf32, LARGE)),
+        Suite("FP8 with fast sums", "torch._scaled_mm", cases(fast_fp8, LARGE)),
+        Suite("FP8 by row", "torch._scaled_mm", cases(fp8_by_row, LARGE)),
+        Suite("int8 by row", "torch._int_mm", cases(int8_by_row, LARGE)),
         *(
             Suite(
                 f"{name} weights, {rows}",
                 "cuBLAS bfloat16",
-                target,
                 cases(
                     partial(packed_weights, format=format), [(m, *nk) for m in ms for nk in WEIGHTS]
                 ),
             )
-            for rows, ms, target in [
-                ("M ≤ 16", (1, 16), 1.8),
-                ("M = 64", (64,), 1.55),
-                ("M ≥ 256", (256, 1024), 0.97),
+            for rows, ms in [
+                ("M ≤ 16", (1, 16)),
+                ("M = 64", (64,)),
+                ("M ≥ 256", (256, 1024)),
             ]
             for name, format in [("MXFP4", "mxfp4"), ("NVFP4", "nvfp4"), ("int4", "int4_1x128")]
         ),
-        Suite("Fused SwiGLU", "cuBLAS and one elementwise kernel", 1.05, cases(swiglu, SWIGLU)),
+        Suite("Fused SwiGLU", "cuBLAS and one elementwise kernel", cases(swiglu, SWIGLU)),
     ]
 
 

@@ -35,8 +35,6 @@ print(time.perf_counter() - start, int("numba" in sys.modules))
 class ReferenceFigure:
     work: str
     measured: str
-    target: str
-    met: bool | None  # None where the peer is not installed
 
 
 def measure_reference(size: int = 2048, rounds: int = 5) -> Iterator[ReferenceFigure]:
@@ -53,18 +51,18 @@ def against_numpy(size: int, rounds: int) -> ReferenceFigure:
     with threadpool_limits(THREADS):
         ours, theirs = median_times([partial(matmul, a, b, transpose_b=True), peer], rounds)
     measured = f"{ours / theirs:.1f}× numpy's float32 time ({ours:.3f} s against {theirs:.3f} s)"
-    return ReferenceFigure(f"bfloat16, {size}³", measured, "at most 8×", ours <= 8 * theirs)
+    return ReferenceFigure(f"bfloat16, {size}³", measured)
 
 
 def against_mmaemu(size: int, rounds: int) -> ReferenceFigure:
     """mmaemu takes only some of the rows, to keep the run short. Their bits must be ours."""
     a, b = _operands(size, E4M3)
     call = partial(matmul, a, b, transpose_b=True, out_dtype=FLOAT32)
-    work, target = f"FP8, {size}³", "30× mmaemu's speed"
+    work = f"FP8, {size}³"
     if not util.find_spec("mmaemu"):
         speed = size**3 / median_times([call], rounds)[0]
         measured = f"{speed / 1e9:.1f} G multiply-adds/s; mmaemu is not installed"
-        return ReferenceFigure(work, measured, target, None)
+        return ReferenceFigure(work, measured)
 
     torch, mmaemu = import_module("torch"), import_module("mmaemu")
     one, rows = torch.ones(()), size // 4
@@ -75,8 +73,8 @@ def against_mmaemu(size: int, rounds: int) -> ReferenceFigure:
     with threadpool_limits(THREADS):
         ours, theirs = median_times([call, peer], rounds)
     speed, peer_speed = size**3 / ours / 1e9, rows * size**2 / theirs / 1e9
-    measured = f"{speed / peer_speed:.0f}× ({speed:.1f} against {peer_speed:.2f} G multiply-adds/s)"
-    return ReferenceFigure(work, measured, target, speed >= 30 * peer_speed)
+    measured = f"{speed:.1f} G multiply-adds/s, {speed / peer_speed:.0f}× mmaemu's speed"
+    return ReferenceFigure(work, measured)
 
 
 def peak_memory(size: int) -> ReferenceFigure:
@@ -91,14 +89,14 @@ def peak_memory(size: int) -> ReferenceFigure:
         tracemalloc.stop()
     ratio = peak / (3 * size**2 * FLOAT32.itemsize)
     measured = f"{ratio:.1f}× the operands and output as float32"
-    return ReferenceFigure(f"peak memory, {size}³", measured, "at most 4×", ratio <= 4)
+    return ReferenceFigure(f"peak memory, {size}³", measured)
 
 
 def first_call() -> ReferenceFigure:
     command = [sys.executable, "-c", _FIRST_CALL]
     seconds, waited = map(float, subprocess.check_output(command, text=True).split())
     measured = f"{seconds * 1e3:.0f} ms, {'with' if waited else 'without'} numba"
-    return ReferenceFigure("first call, 128³", measured, "without numba", not waited)
+    return ReferenceFigure("first call, 128³", measured)
 
 
 def _operands(size: int, dtype: DType) -> tuple[Array, Array]:

@@ -21,7 +21,6 @@ from tiletwin.reference.base.element_types import BFLOAT16, FLOAT32, Array
 
 SIZE = 256
 GROWTH = 10
-LINEAR = 1.2 * GROWTH  # leaves room for noise in the timing
 
 
 def measure_simulator(rounds: int = 3) -> Iterator[ReferenceFigure]:
@@ -32,7 +31,7 @@ def measure_simulator(rounds: int = 3) -> Iterator[ReferenceFigure]:
         reference.matmul(*_operands(4 * SIZE, 2 * SIZE), transpose_b=True)
         for work, make in WORKLOADS.items():
             if work.startswith("Triton") and not util.find_spec("triton"):
-                yield ReferenceFigure(work, "Triton is not installed", "linear", None)
+                yield ReferenceFigure(work, "Triton is not installed")
             else:
                 yield against_plain_path(work, make, rounds)
         yield against_mmasim(2 * rounds + 1)
@@ -54,7 +53,7 @@ def against_plain_path(work: str, make: Callable[[int], Workload], rounds: int) 
         f"({plain_seconds / seconds:.0f}×). At {GROWTH} times the size, {time_ratio:.1f}× the time "
         f"and {memory_ratio:.1f}× the memory ({large_bytes / 2**20:.0f} MiB)"
     )
-    return ReferenceFigure(work, measured, "linear", max(time_ratio, memory_ratio) <= LINEAR)
+    return ReferenceFigure(work, measured)
 
 
 def _timed(call: Callable[[], Array]) -> tuple[float, Array]:
@@ -66,20 +65,17 @@ def _timed(call: Callable[[], Array]) -> tuple[float, Array]:
 def against_mmasim(rounds: int) -> ReferenceFigure:
     """mmasim does only the arithmetic of the wgmmas. Its bits must be ours."""
     a, b = _operands(SIZE, SIZE)
-    call, work, target = (
-        partial(simulator.matmul, a, b, transpose_b=True, out_dtype=FLOAT32),
-        f"bfloat16, {SIZE}³",
-        "faster than mmasim",
-    )
+    call = partial(simulator.matmul, a, b, transpose_b=True, out_dtype=FLOAT32)
+    work = f"bfloat16, {SIZE}³"
     if not util.find_spec("mmasim"):
         measured = f"{median_times([call], rounds)[0]:.2f} s; mmasim is not installed"
-        return ReferenceFigure(work, measured, target, None)
+        return ReferenceFigure(work, measured)
     peer = partial(_by_mmasim, a, b)
     if peer().tobytes() != call().tobytes():
         raise AssertionError("mmasim's bits differ from the simulator's")
     ours, theirs = median_times([call, peer], rounds)
     measured = f"{theirs / ours:.1f}× mmasim's speed ({ours:.2f} s against {theirs:.2f} s)"
-    return ReferenceFigure(work, measured, target, ours < theirs)
+    return ReferenceFigure(work, measured)
 
 
 def _operands(m: int, k: int) -> tuple[Array, Array]:

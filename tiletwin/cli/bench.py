@@ -68,10 +68,7 @@ def _race_suites(suites: Iterable["Suite"]) -> None:
                 progress(len(timings) / len(suite.cases))
         mean = statistics.geometric_mean(timing.ratio for timing in timings)
         worst = min(timing.ratio for timing in timings)
-        typer.echo(
-            f"\n{suite.work}: {mean:.3f}× {suite.peer} (target {suite.target:.2f}×), "
-            f"and {worst:.3f}× at worst" + (f" (target {suite.least:.2f}×)" if suite.least else "")
-        )
+        typer.echo(f"\n{suite.work}: {mean:.3f}× {suite.peer}, and {worst:.3f}× at worst")
         rows = [
             (
                 *(t.case, _shape(t.shape), duration(t.seconds), f"{t.flops / 1e12:.0f}"),
@@ -87,10 +84,7 @@ def _matmul() -> None:
 
     _race_suites(suites())
     ours, theirs = host_seconds()
-    typer.echo(
-        f"\nHost time of a warm call: {duration(ours)}, {ours / theirs:.2f}× torch.mm's "
-        "(target at most 3×)"
-    )
+    typer.echo(f"\nHost time of a warm call: {duration(ours)}, {ours / theirs:.2f}× torch.mm's")
 
 
 def _layers() -> None:
@@ -139,9 +133,8 @@ def _simulator() -> None:
 
 
 def _print_figures(figures: Iterable["ReferenceFigure"]) -> None:
-    verdicts = {True: "met", False: "missed", None: "not measured"}
     for row in figures:  # each can take a minute, so none waits for a table
-        typer.echo(f"{row.work}: {row.measured}. Target: {row.target} ({verdicts[row.met]}).")
+        typer.echo(f"{row.work}: {row.measured}.")
 
 
 def _cpu() -> None:

@@ -1,6 +1,7 @@
 import pytest
 
 from tiletwin.bench import cpu
+from tiletwin.hw.cpu.targets import TARGETS
 from tiletwin.reference.cpu import GemmShape
 
 
@@ -19,7 +20,15 @@ def test_each_case_is_set_against_its_peer():
     ]
 
 
+def test_a_blas_with_only_avx2_is_not_raced_with_avx512(monkeypatch):
+    monkeypatch.setattr(cpu, "host_targets", lambda: (TARGETS["avx512"], TARGETS["avx2"]))
+    for theirs, ours in [("SkylakeX", "avx512"), ("Haswell", "avx2")]:
+        libraries = [{"user_api": "blas", "architecture": theirs}]
+        monkeypatch.setattr(cpu, "threadpool_info", libraries.copy)
+        assert cpu.engine().target.name == ours
+
+
 def test_a_result_with_other_bits_is_not_timed(monkeypatch):
-    monkeypatch.setattr(cpu.cpu, "matmul", lambda a, b, threads: 2 * a @ b)
+    monkeypatch.setattr(cpu.Engine, "matmul", lambda _, a, b, threads: 2 * a @ b)
     with pytest.raises(AssertionError, match="differ"):
         next(cpu.measure(1, [32], seconds_each=0))
