@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tiletwin.reference.base.arguments import as_integer
 from tiletwin.reference.base.arrays import AnyArray, dtype_of, library_of, to_numpy
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
@@ -88,8 +89,8 @@ class Grouping:
 
 def read_ends(ends: Ends, a: AnyArray | Quantized) -> Array:
     """Return the ends as int32 on the host, if they cut the rows of `a` into groups."""
-    if isinstance(ends, list | tuple) and all(isinstance(end, int | np.integer) for end in ends):
-        values = np.array(ends, object)
+    if isinstance(ends, list | tuple):
+        values = np.array([as_integer(end, f"ends[{i}]") for i, end in enumerate(ends)], object)
     else:
         check_ends_array(ends)
         values = to_numpy(ends, "ends")

@@ -70,6 +70,7 @@ BAD_ENDS = [
     (np.int32([3, 7]), r"ends\[1\] is 7"),
     (np.int64([3, 2**32 + 4]), r"ends\[1\] is 4294967300"),
     ([1, 2**70], r"ends\[1\] is 1180"),
+    ([1, 2.0], r"ends\[1\] is 2.0, but must be an integer"),
     (np.float32([1, 2]), "ends is float32"),
     (np.int32([[1, 2]]), "must have one axis"),
     (None, "ends is a NoneType"),

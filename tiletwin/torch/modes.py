@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tiletwin import hw, reference
-from tiletwin.reference import Epilogue, Gpu, InvalidValueError
+from tiletwin.reference import Epilogue, Gpu, InvalidTypeError, InvalidValueError
 from tiletwin.torch.gradients import WIDE
 
 # torch reduces `@`, einsum and the like to these. Each has the axes of its two operands, and one
@@ -105,7 +105,10 @@ class _Matmuls(TorchDispatchMode):  # type: ignore[misc]
             return result
         self.tally.taken[kind] += 1
         with torch.no_grad():
-            result = self._multiply(addend, a, b, rest, kwargs)
+            try:
+                result = self._multiply(addend, a, b, rest, kwargs)
+            except InvalidTypeError as error:  # `@` would put its own message on a TypeError
+                raise InvalidValueError(str(error)) from error
             if "out" in kwargs:
                 return kwargs["out"].resize_(result.shape).copy_(result)
             return result if name == kind else args[0].copy_(result)

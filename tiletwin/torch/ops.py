@@ -84,7 +84,11 @@ def _(side: str, a: list[Tensor], a_form: str, *rest: Any) -> Tensor:
         operand_shape(a, a_form),
         operand_shape(b, b_form),
     )
-    n = b_shape[-2 if transposes_b(options) else -1]
+    n, k = b_shape[-2:] if transposes_b(options) else b_shape[:-3:-1]
+    torch._check(
+        a_shape[-1] == k,
+        lambda: "the operands disagree on K. Check their shapes, and transpose_b.",
+    )
     batch = a_shape[:-1]
     if ends is None and len(b_shape) > 2:
         batch = (*torch.broadcast_shapes(a_shape[:-2], b_shape[:-2]), *a_shape[-2:-1])

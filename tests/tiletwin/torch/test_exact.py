@@ -80,6 +80,11 @@ def test_what_is_left_to_torch_warns_and_is_counted(torch):
     assert (len(seen), list(tally.left.values()), tally.taken) == (5, [2] * 5, {})
 
 
+def test_a_type_that_the_gpu_lacks_is_named_even_through_the_operator(torch):
+    with pytest.raises(ValueError, match="only float16"), tiletwin.torch.exact(gpu="v100"):
+        torch.ones(2, 2) @ torch.ones(2, 2)
+
+
 @pytest.mark.hopper
 def test_a_tensor_on_another_kind_of_gpu_is_refused(torch):
     x = torch.ones(2, 2, device="cuda")

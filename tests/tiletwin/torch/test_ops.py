@@ -298,6 +298,13 @@ def test_torch_is_not_imported_for_those_who_do_not_use_it():
 
 
 @peers
+def test_compiled_code_names_operands_that_disagree_on_k(torch):
+    compiled = torch.compile(reference.matmul, fullgraph=True, backend="aot_eager")
+    with pytest.raises(RuntimeError, match="disagree on K"):
+        compiled(torch.ones(3, 8, requires_grad=True), torch.ones(7, 4))
+
+
+@peers
 def test_a_tangent_is_refused_and_not_dropped(torch):
     x, forward = torch.ones(2, 2), torch.autograd.forward_ad
     with forward.dual_level():
