@@ -12,6 +12,7 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
+from tiletwin.simulator.checks.coincidences import Coincidences
 from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.core.clocks import (
     CLUSTER,
@@ -85,7 +86,8 @@ class Races(Check):
         unchanged: Callable[[], Array],
     ) -> None:
         shadow, size = self._shadows.get(memory) or self.shadow_of(memory), data.shape[-1]
-        if access.lanes and access.lanes.count > 1 and not access.site.atomic_scope:
+        is_data = not access.site.atomic_scope or self.machine.kernel.is_ambiguous(access.site)
+        if access.lanes and access.lanes.count > 1 and is_data:
             self._check_lanes_agree(memory, offsets, data, access)
         conflicts = _conflicts(shadow, memory, offsets, size, access, writes=True)
         for conflict in conflicts:
@@ -124,6 +126,16 @@ class Races(Check):
                 f"write different values to {memory.describe(offsets.item(loser))}.",
                 fix="Give each thread its own address, or use an atomic.",
                 breadth=GPU + 1,
+            )
+        elif self.machine.state(Coincidences).is_chance(access.site, me := access.warp.id, me):
+            first = next(piece for piece, winner in enumerate(winners) if piece != winner)
+            self.machine.findings.add(
+                "race",
+                "warning",
+                access.site.where,
+                f"in this {access.site.name}, {access.who(first)} and {access.who(winners[first])} "
+                f"both write {memory.describe(offsets.item(first))}. {_SAME_VALUE.reason}",
+                fix=_SAME_VALUE.fix,
             )
 
     def _check_never_written(
@@ -175,6 +187,13 @@ class _Verdict(NamedTuple):
     reason: str
     fix: str
     may_have_finished: bool = False  # a load that was over before the handover would be safe
+
+
+_SAME_VALUE = _Verdict(
+    "warning",
+    "They wrote the same value this time.",
+    "Let only one of them write, or give each its own address.",
+)
 
 
 class _Race:
@@ -266,15 +285,16 @@ class _Race:
         if self._wrote and self._unchanged and self._unchanged()[pieces].all():
             # Compilers let several threads store one value, where that saves a branch.
             if earlier.where == later.where and not (earlier.async_proxy or earlier.updates):
-                return None
+                coincidences = self._machine.state(Coincidences)
+                is_chance = coincidences.is_chance(later, self._warp, self._access.warp.id)
+                return _SAME_VALUE if is_chance else None
             is_repeated = earlier is later and earlier.async_proxy and not earlier.updates
             is_own_warp = self._warp is self._access.warp.id
             if is_repeated and is_own_warp and meetings[0][0] != self._access.agents:
                 reason = "They are one copy, issued by several lanes, as CUTLASS does."
                 return _Verdict("note", reason, "Let one elected lane issue it.")
             if by_threads and not (earlier.updates or later.updates):
-                reason = "They wrote the same value this time."
-                return _Verdict("warning", reason, "Let only one of them write.")
+                return _SAME_VALUE
         if self._warp is self._access.warp.id and (by_threads or self._is_awaited_copy(meetings)):
             reason = "They are different lanes of one warp, and nothing orders them."
             if earlier.collective or later.collective or (earlier.volatile and later.volatile):
@@ -288,7 +308,7 @@ class _Race:
                 "They are ordered only through another lane of the same warp.",
                 "Put __syncwarp() between the warp's accesses and the lane that signals.",
             )
-        if earlier.atomic_scope and later.atomic_scope:
+        if 0 < min(earlier.atomic_scope, later.atomic_scope) < self._scope:
             reason = "Both are atomic, but their scope does not hold both threads."
             return _Verdict("error", reason, f"Give both the scope .{_SCOPE_NAMES[self._scope]}.")
         reason = "Nothing orders the two."

@@ -14,6 +14,7 @@ import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.alu import OPCODES
+from tiletwin.simulator.checks.cancellation import Drifts
 from tiletwin.simulator.core.accesses import Access, Site
 from tiletwin.simulator.core.doubts import (
     Doubt,
@@ -103,11 +104,11 @@ class Undefined(Check):
 
     def shuffle(self, warp: WarpView, lanes: Lanes, value: int, route: Array, result: int) -> None:
         mask, origin = warp.doubts.get(value) or (no_bits(warp.registers[value]), None)
-        mask = mask[route]
+        mask, drift = mask[route], warp.state(Drifts).of(value)[route] if origin else None
         if lanes.count < len(route):
             absent = ~lanes.mask[route] & lanes.mask
             if (readers := lanes_where(absent)).bits:
-                mask |= all_bits(mask, absent)
+                mask, drift = mask | all_bits(mask, absent), None
                 origin = Origin(
                     warp.step_of(warp.path).where,
                     f"in this shuffle, lane {readers.first} of {warp} reads lane "
@@ -116,7 +117,10 @@ class Undefined(Check):
                     "the value.",
                     is_copy=False,
                 )
-        set_doubt(warp, result, lanes, origin and Doubt(mask, origin))
+        if origin:
+            warp.state(Drifts).set_doubt(result, lanes, Doubt(mask, origin), drift)
+        else:
+            set_doubt(warp, result, lanes, None)
 
     def divide(self, warp: WarpView, lanes: Lanes, divisor: int, result: int) -> None:
         values = warp.registers[divisor]
@@ -152,9 +156,10 @@ def follow_doubts(warp: WarpView, step: Step, lanes: Lanes) -> None:
         if sources:
             origin = next(iter(sources.values())).origin
             is_copy = origin.is_copy and (opcode in _MOVES or _is_integer_cvt(step))
-            origin = origin._replace(is_copy=is_copy)
+            origin, drifts = origin._replace(is_copy=is_copy), warp.state(Drifts)
+            drift = drifts.after(step)
             for slot, mask in zip(step.results, _spread(warp, step, lanes, sources), strict=True):
-                set_doubt(warp, slot, lanes, Doubt(mask, origin))
+                drifts.set_doubt(slot, lanes, Doubt(mask, origin), drift)
         else:
             for slot in step.results:
                 set_doubt(warp, slot, lanes, None)

@@ -127,14 +127,19 @@ class View:
 
     def _sift(self, flag: Flag, piece: int, writes: bool) -> tuple[bool, list[Conflict]]:
         """Go back until a race is found. Also say whether another lane might find otherwise."""
-        me, history = self.access.warp.id, self.access.warp.machine.history
+        me, machine = self.access.warp.id, self.access.warp.machine
         scope, is_personal, is_observed = self.access.site.atomic_scope, False, False
-        if min(scope, flag.narrowest) >= max(flag.spread, me.scope_with(flag.first)):
+        are_scopes_wide = min(scope, flag.narrowest) >= max(flag.spread, me.scope_with(flag.first))
+        may_be_data = machine.kernel.is_ambiguous(self.access.site) and (
+            flag.has_ambiguous_write or (writes and flag.has_ambiguous_read)
+        )
+        if are_scopes_wide and not may_be_data:
             return False, []
         for stamp, lanes, wrote in reversed(flag.accesses):
             tick, cluster = stamp >> TICK_SHIFT, stamp >> AGENT_BITS & CLUSTER_MASK
-            site, warp = history[tick]
-            is_strong = min(scope, site.atomic_scope) >= me.scope_with(warp)
+            site, warp = machine.history[tick]
+            is_data = may_be_data and machine.kernel.is_ambiguous(site)
+            is_strong = min(scope, site.atomic_scope) >= me.scope_with(warp) and not is_data
             for agent in _agents(stamp, lanes)[::-1]:
                 follows = self.latest(ORDERED, cluster, agent) >= tick
                 if not follows and warp is me:
@@ -147,7 +152,7 @@ class View:
                     return is_personal, [Conflict(tick, wrote, [(agent, piece)], self)]
                 # Whatever follows a strong read also follows the writes that it observed.
                 is_observed |= follows and site.observes
-                if is_observed and not writes and self.proxy_row == ORDERED:
+                if is_observed and (are_scopes_wide or not writes) and self.proxy_row == ORDERED:
                     return is_personal, []
         return is_personal, []
 

@@ -205,22 +205,29 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     Errors come first, and otherwise the order stays, so that causes come before their effects.
     What working code does safely takes one note of each kind, however many lines do it.
     """
+    findings = sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
     found: dict[Hashable, Finding] = {}
     for finding in findings:
-        is_liberty = finding.severity == "note" and finding.kind not in _NOTED_BY_LINE
-        # Either party to a race may come second, and so be the one that it is found at.
-        lines = finding.kind == "race" or finding.where, frozenset(finding.parties)
-        key = finding.kind, finding.severity, is_liberty or lines
+        parties = frozenset(finding.parties)
+        # Either party to a race may come second, and so be the one that it is found at. Its lesser
+        # instances are left to the worst and broadest, whose fix mends them too.
+        is_race = finding.kind == "race"
+        key: Hashable = (finding.kind, is_race or (finding.severity, finding.where), parties)
+        is_liberty = (
+            finding.severity == "note" and finding.kind not in _NOTED_BY_LINE and key not in found
+        )
+        key = finding.kind if is_liberty else key
         if (first := found.get(key)) is None:
             found[key] = replace(finding)
             continue
         first.count += finding.count
-        if finding._breadth > first._breadth and not is_liberty:
+        is_broader = finding.severity == first.severity and finding._breadth > first._breadth
+        if is_broader and not is_liberty:
             found[key] = replace(finding, count=first.count)
         others = sum(label == "the like" for label, _ in first.related)
         if is_liberty and finding.where not in first.parties and others < _OTHER_PLACES:
             first.related += (("the like", finding.where),)
-    return sorted(found.values(), key=lambda finding: SEVERITIES.index(finding.severity))
+    return list(found.values())
 
 
 def summary(findings: Iterable[Finding], waived: Sequence[Finding] = ()) -> str:
@@ -297,7 +304,7 @@ class Findings:
         if self.is_muted and not is_final:
             return
         self._verdict = None
-        key = kind, severity, where, frozenset(line for _, line in related), fix
+        key = kind, severity, where, frozenset(line for _, line in related), fix, breadth
         entry = self._entries.get(key)
         if entry is None:
             if where.file.endswith(".py") and kind != "argument":

@@ -14,6 +14,7 @@ from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.ptx.syntax import Function, Instruction, Operand
 
 if TYPE_CHECKING:
+    from tiletwin.simulator.core.accesses import Site
     from tiletwin.simulator.core.stretches import Stretch
     from tiletwin.simulator.core.views import WarpView
 
@@ -124,6 +125,7 @@ class Kernel:
     untagged_shared: list[str]  # those that need a tag, and can have none
     warnings: list[WarningAtLine]
     unset_registers: dict[int, Doubt]  # those that may be read before they are written
+    ambiguous_volatile: set[int]  # the ids of instructions: see `loader.volatile`
     is_solitary: bool  # nothing in it is meant to hear from another cluster, or of the time
     global_variables: dict[int, GlobalVariable]  # all of the module's, by region
 
@@ -148,6 +150,10 @@ class Kernel:
             or (x.opcode in ("st", "atom", "red") and {"release", "acq_rel"} & set(x.modifiers))
             for x in (step.instruction for step in self.steps)
         )
+
+    def is_ambiguous(self, site: "Site") -> bool:
+        """Whether an access is volatile, and could be a flag's or data."""
+        return site.volatile and id(site.instruction) in self.ambiguous_volatile
 
     def loosely_aligned(self, offset: int, period: int) -> str:
         """Say so if the static variable at an offset is declared with less than this alignment."""

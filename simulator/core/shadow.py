@@ -74,6 +74,8 @@ class Flag:
     first: WarpId
     spread: Scope = CTA  # the narrowest scope that holds all who came
     narrowest: Scope = GPU  # of the accesses' own scopes
+    has_ambiguous_write: bool = False  # see `Kernel.is_ambiguous`
+    has_ambiguous_read: bool = False
     accesses: list[tuple[int, int, bool]] = field(default_factory=list)
 
 
@@ -166,11 +168,15 @@ class Shadow:
         first, (distances, agents, crowds, _) = footprint_of(offsets, access.agents)
         flags, me, scope = self.flags.setdefault(size, {}), access.warp.id, access.site.atomic_scope
         stamps = (agents + _prefix(access)).tolist()
+        is_ambiguous = access.warp.machine.kernel.is_ambiguous(access.site)
         for at, stamp, lanes in zip(distances.tolist(), stamps, crowds.tolist(), strict=True):
             flag = flags.get(first + at) or flags.setdefault(first + at, Flag(size, me))
             flag.spread = max(flag.spread, me.scope_with(flag.first))
             flag.narrowest = min(flag.narrowest, scope)
             flag.accesses.append((stamp, lanes, writes))
+            if is_ambiguous:
+                flag.has_ambiguous_write |= writes
+                flag.has_ambiguous_read |= not writes
 
     def _file_reads(self) -> None:
         log, footprints = self._log, self._footprints

@@ -6,6 +6,7 @@ Following every value as it goes would slow every kernel down, and only a load i
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import Enum
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from tiletwin.simulator.core.views import MachineView
 
 EXIT = 2**32 - 1  # where a thread goes when it ends
+SKIP = EXIT - 1  # where it goes when a guard spares it one step
 _PASSES_ON = OPCODES | {"cvta", "mapa", "clusterlaunchcontrol"}
+_CONSUMES = ("st", "atom", "red")
 _MIXES_LANES = ("shfl", "vote", "redux", "match", "mma", "movmatrix")
 
 
@@ -38,6 +41,11 @@ class Trail:
     def add(self, tick: int, source: int, target: int, lanes: Lanes) -> None:
         """`lanes` go on at `target`, and not at the step `source`."""
         self._jumps.extend((tick, source, target, lanes.bits))
+
+    def skip(self, tick: int, step: Step, pc: int, lanes: int) -> None:
+        """Its guard spares some lanes a step. That matters only if it would consume a value."""
+        if lanes and step.instruction.opcode in _CONSUMES:
+            self._jumps.extend((tick, pc, SKIP, lanes))
 
     def fates(self, kernel: Kernel, pc: int, tick: int, lanes: int, deadline: int) -> set[Fate]:
         """What some lanes did with the value that the step `pc` loaded at `tick`.
@@ -67,6 +75,10 @@ class Trail:
                     yield step, in_time
                 if target == EXIT:
                     return
+                if target == SKIP:
+                    pc = source + 1
+                    yield replace(kernel.steps[source], registers=(), results=()), in_time
+                    continue
                 pc, in_time = target, in_time and not (source == target and when >= deadline)
         yield None, False  # the run ended first
 

@@ -44,7 +44,7 @@ from tiletwin.simulator.loader.names import (
 from tiletwin.simulator.loader.symbols import Symbols, functions_in_use
 from tiletwin.simulator.loader.tags import shared_to_tag, tag_local_arrays
 from tiletwin.simulator.loader.unset import unset_registers
-from tiletwin.simulator.loader.volatile import volatile_data
+from tiletwin.simulator.loader.volatile import volatile_roles
 from tiletwin.simulator.machine.addressing import WINDOWS
 from tiletwin.simulator.machine.warp import Action
 from tiletwin.simulator.ptx.flow import order_blocks
@@ -119,13 +119,14 @@ class Linker:
             self.module.functions |= {function.name: function for function in functions}
         self.routines = {function.name: Routine(function) for function in functions}
         self.symbols = Symbols(self.module, functions, ptx)
+        self._shared_in = {x: self.symbols.shared_in(x.function) for x in self.routines.values()}
         self.registers: list[Array] = []
         self.per_warp: dict[int, Callable[[Warp], Array]] = {}
         self.guesses: set[int] = set()  # the ids of loads that a compare-and-swap confirms
-        self.volatile_data: set[int] = set()  # the ids of volatile accesses that are no flag's
+        self.volatile_data, self._ambiguous_volatile = volatile_roles(functions)
         self.read_registers: set[Register] = set()
         self._is_solitary = True
-        self._pointers: dict[Register, str] = {}  # into static shared variables
+        self._pointers: dict[Register, str] = {}  # into shared variables
         self._slots: dict[Hashable, int] = {}
         self._timers: list[tuple[int, int, str]] = []  # those that the instruction in hand reads
         self._constants: set[int] = set()
@@ -158,14 +159,15 @@ class Linker:
             parameter_bytes=symbols.parameter_bytes,
             shared_variables=symbols.shared_variables,
             shared_alignments=self._shared_alignments(),
-            dynamic_shared_name=symbols.dynamic_name,
-            dynamic_shared_start=symbols.dynamic_start,
+            dynamic_shared_name=symbols.dynamic.name,
+            dynamic_shared_start=symbols.dynamic.offset,
             uses_reserved_shared=specials.RESERVED_SHARED in self._specials,
             tagged_shared=list(self._tagged.values()),
             tagged_local=tagged_local,
             untagged_shared=untagged,
             warnings=warnings_for(self.source, self.gpu.arch, self.module, entry.function),
             unset_registers=unset_registers(self.routines.values(), steps, self.registers),
+            ambiguous_volatile=self._ambiguous_volatile,
             is_solitary=self._is_solitary and self._specials.isdisjoint(specials.OF_THE_MOMENT),
             global_variables=symbols.global_variables,
         )
@@ -202,25 +204,18 @@ class Linker:
         return WINDOWS[self.symbols.find(d.routine.function, symbol.name)[0]]
 
     def shared_variable_at(self, routine: Routine, address: Operand) -> Buffer | None:
-        """The static shared variable that an address is sure to be worked out from, if any."""
+        """The shared variable that an address is sure to be worked out from, if any."""
         base = base_of(address)
         name = self._pointers.get(base) if isinstance(base, Register) else base and base.name
-        variable = self.symbols.static_shared(routine.function, name) if name else None
+        variable = self._shared_in[routine].get(name) if name else None
+        if variable is self.symbols.dynamic and not self.symbols.shared_variables:
+            return None  # it has no neighbour
         return None if variable is None or variable.offset in self._tagged else variable
 
     def _tag_shared(self) -> list[str]:
         """Return the names of the variables that are left without the tag that they need."""
-        functions, symbols = [routine.function for routine in self.routines.values()], self.symbols
-        dynamic = Buffer(
-            name=symbols.dynamic_name,
-            stage_bytes=1 << SHARED_TAG_SHIFT,
-            offset=symbols.dynamic_start,
-        )
-        variables = {
-            name: symbols.static_shared(function, name) or dynamic
-            for function in functions
-            for name in symbols.shared_names(function)
-        }
+        functions, dynamic = [x.function for x in self.routines.values()], self.symbols.dynamic
+        variables = {name: x for known in self._shared_in.values() for name, x in known.items()}
         tagged, untagged = shared_to_tag(functions, {name: x.size for name, x in variables.items()})
         self._tagged = {variables[name].offset: variables[name] for name in tagged}
         return [variables[name].name for name in untagged if variables[name] is not dynamic]
@@ -292,11 +287,8 @@ class Linker:
     def _decode(self, routine: Routine) -> list[Step]:
         function = routine.function
         self.read_registers = read_registers(function)
-        self.volatile_data = set(map(id, volatile_data(function)))
         self.guesses = set(map(id, guessing_loads(function)))
-        self._pointers = pointers_into(
-            function, lambda name: self.symbols.static_shared(function, name) is not None
-        )
+        self._pointers = pointers_into(function, self._shared_in[routine].__contains__)
         last = (
             function.body[-1] if function.body else Instruction("ret", (), (), line=function.line)
         )

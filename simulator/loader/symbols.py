@@ -6,7 +6,7 @@ from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.integers import round_up
 from tiletwin.reference.layouts.shared_memory import Buffer
 from tiletwin.simulator.core.kernel import GlobalVariable
-from tiletwin.simulator.core.shared_layout import FIRST_OFFSET
+from tiletwin.simulator.core.shared_layout import FIRST_OFFSET, SHARED_TAG_SHIFT
 from tiletwin.simulator.loader.names import plain_name
 from tiletwin.simulator.loader.variables import module_variables
 from tiletwin.simulator.machine.regions import PARAMETER_REGION, allocation_address
@@ -97,18 +97,13 @@ class Symbols:
             raise PtxError(f"{name} is declared, but has no address in this kernel.", 0)
         return place
 
-    def shared_names(self, function: Function) -> list[str]:
-        """The shared variables that a function can name."""
-        places = self._places.items()
-        return [
-            name
-            for (owner, name), at in places
-            if at[0] == "shared" and owner in ("", function.name)
-        ]
-
-    def static_shared(self, function: Function, name: str) -> Buffer | None:
-        """The shared variable of a fixed size that a symbol names, if it names one."""
-        return self._static.get((function.name if name in function.variables else "", name))
+    def shared_in(self, function: Function) -> dict[str, Buffer]:
+        """The shared variables that a function can name. Its own hide the module's."""
+        return {
+            key[1]: self._static.get(key, self.dynamic)
+            for key, (space, _) in self._places.items()
+            if space == "shared" and key[0] in ("", function.name)
+        }
 
     def _place_parameters(self, entry: Function) -> None:
         self.parameter_offsets: list[int] = []
@@ -137,11 +132,12 @@ class Symbols:
                 end = offset + variable.size
         self.shared_variables = list(self._static.values())
         # With no static variable this is 1024, which is why kernels get by with a lesser alignment.
-        self.dynamic_start = round_up(end, max([16, *(v.align for v in dynamic.values())]))
-        self.dynamic_name = "dynamic shared memory"
+        start = round_up(end, max([16, *(v.align for v in dynamic.values())]))
+        name = "dynamic shared memory"
         for key, variable in dynamic.items():
-            self._places[key] = "shared", self.dynamic_start
-            self.dynamic_name = plain_name(variable.name)
+            self._places[key], name = ("shared", start), plain_name(variable.name)
+        # Only a launch knows its size.
+        self.dynamic = Buffer(name=name, stage_bytes=1 << SHARED_TAG_SHIFT, offset=start)
 
     def _place_globals(self, variables: dict[tuple[str, str], GlobalVariable]) -> None:
         total = sum(variable.size for variable in variables.values())

@@ -66,6 +66,9 @@ def _run_block(warp: Warp, pc: int, crowd: Crowd, places: dict[int, Array]) -> i
             return pc + 1
         if not run_masked(warp, step, running):
             break
+        if running is not crowd:
+            spared = lanes_where(crowd.mask[0] & ~running.mask[0]).bits
+            warp.id.trail.skip(warp.machine.history.now(), step, pc, spared)
         pc += 1
     if pc > first:
         _arrive(places, pc, crowd.mask)

@@ -61,6 +61,8 @@ def _run_block(warp: Warp, path: Path) -> int:
                 guard = guard[0]
             true = lanes_where(guard).bits
             lanes = lanes_of(on_path.bits & (~true if step.guard_is_negated else true))
+            if spared := on_path.bits ^ lanes.bits:
+                warp.id.trail.skip(warp.machine.history.now(), step, pc, spared)
             if not lanes.bits:
                 if step.guard in doubts:
                     follow_doubts(warp, step, lanes)

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from tiletwin.simulator.checks.endless import find_endless_loop
 from tiletwin.simulator.checks.headway import Headway
+from tiletwin.simulator.checks.repeats import Rut
 from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.shadow import TICK_BITS
 from tiletwin.simulator.machine.warp import Warp
@@ -11,6 +12,7 @@ from tiletwin.simulator.machine.warp import Warp
 # With "auto" a CTA gets `AUTO_STEPS`, and as many again whenever it has made headway.
 MaxSteps: TypeAlias = int | Literal["auto"] | None
 AUTO_STEPS = 1_000_000
+_AUTO_REPEATS = 10_000  # stores in a row that bring nothing new
 
 _RAISE_IT = "Check the loop's exit condition. If the work is real, raise max_steps."
 
@@ -41,6 +43,9 @@ def check_limits(warp: Warp) -> None:
         problem = f"{warp} has run {warp.idle_steps} instructions with no store or barrier"
     elif cta.steps - cta.steps_granted > limit:
         problem = f"the warps of {cta} have run over {cta.steps_granted + limit} instructions"
+    elif max_steps == "auto" and (rut := cta.states.get(Rut)) and rut.repeats > _AUTO_REPEATS:
+        problem = f"the last {rut.repeats} stores of {cta} have only repeated earlier ones"
+        rut.repeats = 0
     else:
         return
     if max_steps == "auto" and cta.state(Headway).is_made():

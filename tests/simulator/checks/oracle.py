@@ -10,7 +10,8 @@ It departs from the manual in four ways, as the simulator does:
 3. A proxy fence needs only to have run between the two accesses, by any chain of signals.
 4. fence.sc orders no more than fence.acq_rel, since its order differs from run to run.
 
-The first three are safe on a GPU. A volatile access to data counts as a weak one.
+The first three are safe on a GPU. A volatile load of data counts as a weak one, and so do two
+volatile stores of threads' own values, towards each other.
 """
 
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Operation:
     reads: bool = False
     writes: bool = False
     scope: int = 0  # 0 for a weak access
+    stores_volatile_data: bool = False
     acquires: bool = False
     releases: bool = False
     observes: bool = False  # a strong read that can begin an acquire pattern, which red cannot
@@ -160,7 +162,7 @@ def races(operations):
         for x in accesses[:j]
         if x.place == y.place
         and (x.writes or y.writes)
-        and not morally_strong(x, y)
+        and (not morally_strong(x, y) or (x.stores_volatile_data and y.stores_volatile_data))
         and not is_ordered(x, y)
     ]
 

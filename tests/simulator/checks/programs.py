@@ -197,6 +197,7 @@ def operations_of(program, log):
                 add(place=place, reads=True, observes=strength["scope"] > 0, **strength)
             case "store" | "atom" | "red", _:
                 reads, observes = s.kind != "store", s.kind == "atom"
+                strength["stores_volatile_data"] = s.order == "volatile"
                 add(place=place, reads=reads, writes=True, observes=observes, **strength)
             case "fence", _:
                 add(is_fence=True, **strength)

@@ -141,6 +141,24 @@ def test_a_loop_that_is_only_slow_is_not_called_endless(loop, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    "loop, expected",
+    [
+        ("do { x[tid] ^= 1; __syncthreads(); } while (x[tid] < n);", ["endless-loop"]),
+        ("do { x[tid] += 1; __syncthreads(); } while (x[tid] < n);", []),
+        ("for (int i = 0; i < n; ++i) { x[tid] ^= 1; __syncthreads(); }", []),
+    ],
+)
+def test_a_loop_that_only_repeats_its_stores_is_given_up_early(loop, expected, monkeypatch):
+    monkeypatch.setattr("tiletwin.simulator.machine.cta._FIRST_LOOP_CHECK", 0)
+    monkeypatch.setattr("tiletwin.simulator.checks.repeats._SETTLED_STEPS", 0)
+    monkeypatch.setattr("tiletwin.simulator.machine.limits._AUTO_REPEATS", 200)
+    kernel = f"k(int* x, int n) {{ {loop} }}"
+    result = run(kernel, np.zeros(64, np.int32), np.int32(400), block=64)
+    assert [error.kind for error in result.errors] == expected
+    assert result.steps < 20_000
+
+
+@pytest.mark.parametrize(
     "condition, setter, expected",
     [("", 0, ["deadlock"]), ("", 1, []), ("&& x[1] < 40", 0, [])],
 )

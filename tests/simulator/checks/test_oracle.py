@@ -12,9 +12,10 @@ from tests.simulator.checks.random_programs import draw_program
 IS_DEEP = os.environ.get("TILETWIN_TEST_PROFILE") == "deep"
 
 
-@settings(max_examples=100_000 if IS_DEEP else 100)
-@given(st.randoms(use_true_random=True).map(draw_program))
-def test_the_two_checkers_agree(program):
+@pytest.mark.parametrize("share", range(10 if IS_DEEP else 1))  # for as many cores
+@settings(max_examples=10_000 if IS_DEEP else 100)
+@given(program=st.randoms(use_true_random=True).map(draw_program))
+def test_the_two_checkers_agree(share, program):
     check_agreement(program)
 
 

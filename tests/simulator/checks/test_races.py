@@ -41,6 +41,34 @@ def test_a_race_within_and_between_warps_gets_the_fix_for_both(seed):
     assert "__syncthreads" in error.fix
 
 
+def test_a_race_that_is_worse_between_warps_is_one_finding():
+    kernel = """k(int* x) {
+      __shared__ volatile int tile[8][8];
+      tile[tid / 8][tid % 8] = tid;
+      x[tid] = tile[tid % 8][tid / 8];
+    }"""
+    (error,) = [f for f in run(kernel, ints(), block=64).findings if f.kind == "race"]
+    assert (error.severity, "__syncthreads" in error.fix) == ("error", True)
+
+
+@pytest.mark.parametrize(
+    "store, expected",
+    [
+        ("if (tid == 0) *out = x[blockIdx.x];", WARNING),
+        ("out[blockIdx.x] = x[tid];", WARNING),
+        ("if (tid % 32 == 0) out[blockIdx.x] = x[tid];", WARNING),
+        ("s = x[blockIdx.x]; __syncthreads(); if (tid == 0) *out = s;", WARNING),
+        ("*out = x[5];", set()),
+        ("if (x[blockIdx.x * 64 + tid]) *out = 1;", set()),
+        ("out[blockIdx.x * 2 + tid / 32] = __shfl_sync(~0u, x[tid], 3);", set()),
+        ("out[tid / 2] = x[tid / 2];", set()),
+    ],
+)
+def test_stores_of_one_value_race_if_other_inputs_would_make_them_differ(store, expected):
+    kernel = f"k(const int* x, int* out) {{ __shared__ int s; {store} }}"
+    assert verdicts(kernel, ints() + 1, ints(), grid=4, block=64, seeds=[0]) == expected
+
+
 def test_a_write_follows_every_cta_that_read():
     kernel = """k(int* x) {
       const int last = x[gridDim.x * 64 - 1];
@@ -86,12 +114,23 @@ def test_volatile_data_needs_its_barriers(step):
          "else { x[1] = 5; __threadfence(); x[0] = 1; }", set()),
         ("if (blockIdx.x) { while (!x[0]); x[1 + blockIdx.x] = x[1]; }"
          "else { x[1] = 5; x[0] = 1; }", ERROR),
+        ("if ((int)blockIdx.x + 1 > x[0]) x[0] = blockIdx.x + 1;", ERROR),
+        ("if (x[0] == 0) x[0] = blockIdx.x + 1;", ERROR),
+        ("if (x[0] <= blockIdx.x) atomicMax((int*)x, blockIdx.x + 1);", set()),
+        ("atomicAdd((int*)x + 1, 1); x[0] = blockIdx.x;", ERROR),
+        ("x[blockIdx.x] = blockIdx.x + 1; if (x[2 - blockIdx.x]) __nanosleep(1);", ERROR),
+        ("while (x[0] != blockIdx.x); x[0] = blockIdx.x + 1;", set()),
+        ("while (get(x) != blockIdx.x); x[0] = blockIdx.x + 1;", set()),
+        ("x[blockIdx.x] = 1; x[8 + blockIdx.x] = get(x + 2 - blockIdx.x);", ERROR),
+        ("int sum = 0; x[blockIdx.x] = 1; for (int i = 0; i < gridDim.x; ++i) sum += *x;"
+         "x[8 + blockIdx.x] = sum;", ERROR),
     ],
 )  # fmt: skip
 def test_a_volatile_flag_is_sound_and_volatile_data_is_not(body, expected):
     kernel = f"k(volatile int* x) {{ {body} }}"
+    get = "__noinline__ __device__ int get(volatile int* x) { return *x; }"
     for seed in range(3):
-        assert verdicts(kernel, ints(), grid=3, block=1, seeds=[seed]) == expected
+        assert verdicts(kernel, ints(), before=get, grid=3, block=1, seeds=[seed]) == expected
 
 
 LAST_BLOCK = """k({kind} int* parts, unsigned* count) {{
@@ -157,6 +196,17 @@ def test_a_race_on_a_prefetch_matters_only_if_its_value_is_used(use, expected):
       if (use && tid == 7) x[64] = next;
     }"""
     assert verdicts(kernel, ints(), np.int32(use), block=64) == expected
+
+
+@pytest.mark.parametrize("storers, expected", [(1, NOTE), (33, ERROR)])
+def test_a_value_is_not_used_by_a_store_that_its_guard_skips(storers, expected):
+    """Triton has every thread load a scalar, and only the first store it."""
+    kernel = """k(int* x, int storers) {
+      PTX("{ .reg .pred p; .reg .b32 v; ld.global.b32 v, [%0]; add.s32 v, v, 1;"
+          "setp.lt.u32 p, %1, %2; @p st.global.b32 [%0], v; }"
+          :: "l"(x + blockIdx.x), "r"(tid), "r"(storers));
+    }"""
+    assert verdicts(kernel, ints(), np.int32(storers), grid=5, block=64, seeds=range(2)) == expected
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,19 @@ def test_a_pointer_stays_in_its_array_wherever_it_has_been(space, route):
         assert (error.kind, place in error.message) == ("out-of-bounds", True)
 
 
+def test_an_index_may_not_run_from_dynamic_shared_memory_into_a_static_array():
+    kernel = """k(int* x, int back) {
+      __shared__ int fixed[32];
+      extern __shared__ int dynamic[];
+      fixed[tid] = dynamic[tid] = 1;
+      __syncwarp();
+      x[tid] = dynamic[(int)tid - back] + fixed[31 - tid];
+    }"""
+    clean(kernel, np.zeros(32, np.int32), np.int32(0), shared_bytes=128)
+    (error,) = run(kernel, np.zeros(32, np.int32), np.int32(1), shared_bytes=128).errors
+    assert "4 bytes before the start of dynamic" in error.message
+
+
 @pytest.mark.parametrize(
     "gpu, body, words",
     [

@@ -42,6 +42,25 @@ def test_no_operation_hides_an_unwritten_value(use, expected):
     assert found(kernel, floats(), np.int32(20), before=twice) == expected
 
 
+@pytest.mark.parametrize(
+    "result, expected",
+    [("sum - own", NOTE), ("sum", ERROR), ("sum - __shfl_xor_sync(~0u, own, 1)", ERROR)],
+)
+def test_an_unwritten_term_that_is_taken_away_again_does_no_harm(result, expected):
+    kernel = f"""k(int* out, int last) {{
+      __shared__ int row[32];
+      if (tid < last) row[tid] = tid;
+      __syncwarp();
+      int own = *(volatile int*)&row[tid], sum = own;
+      for (int step = 1; step < 32; step *= 2)  // as CUB scans
+        asm volatile("{{ .reg .b32 r; .reg .pred p; shfl.sync.up.b32 r|p, %0, %1, 0, -1;"
+            "@p add.s32 r, r, %0; mov.b32 %0, r; }}" : "+r"(sum) : "r"(step));
+      const int result = {result};
+      if (tid <= last) out[tid] = result;
+    }}"""
+    assert found(kernel, np.zeros(32, np.int32), np.int32(20)) == expected
+
+
 @pytest.mark.parametrize("threads, expected", [(20, ERROR), (32, set())])
 def test_a_sum_by_shuffles_needs_every_lane(threads, expected):
     kernel = """k(float* x) {
