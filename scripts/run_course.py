@@ -4,6 +4,7 @@ python -m scripts.run_course [NOTEBOOK ...]
 """
 
 import argparse
+import os
 from pathlib import Path
 
 import nbformat
@@ -25,6 +26,7 @@ def execute(notebook: nbformat.NotebookNode) -> None:
 
 
 def main() -> None:
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # a first download would be saved as a widget
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="*", type=Path, default=LESSONS, help="by default, all")
     for path in parser.parse_args().notebooks:

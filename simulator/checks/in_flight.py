@@ -5,6 +5,16 @@ from tiletwin.simulator.core.kernel import Step
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.views import WarpView
 
+_WAIT_FIRST = (
+    "Commit the wgmma, and retire it with wgmma.wait_group first. In C++, also tie the registers "
+    'to the wait with an empty asm volatile("" : "+f"(x)), or the compiler may move their use '
+    "above it."
+)
+_KEEP_IN_REGISTERS = (
+    "The compiler keeps the accumulators in local memory, and saves them before the wait. Put "
+    "#pragma unroll on every loop that indexes them, so that they stay in registers."
+)
+
 
 def touch_in_flight(warp: WarpView, step: Step, lanes: Lanes) -> None:
     """An instruction is about to use such a register. It sees the old value, as on a GPU it may."""
@@ -36,7 +46,5 @@ def report_early_use(warp: WarpView, step: Step, wgmma: Site, action: str) -> No
         step.where,
         f"{warp} {action} of a wgmma that may still be running.",
         related=[("the wgmma", wgmma.where)],
-        fix="Commit the wgmma, and retire it with wgmma.wait_group first. In C++, also tie the "
-        'registers to the wait with an empty asm volatile("" : "+f"(x)), or the compiler may move '
-        "their use above it.",
+        fix=_KEEP_IN_REGISTERS if step.instruction.name.startswith("st.local") else _WAIT_FIRST,
     )

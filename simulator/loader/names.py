@@ -33,9 +33,11 @@ class SourceMap:
         given = {name: name for name in source.files} | dict(source.aliases)
         for number, quoted in module.files.items():
             path = unquote(quoted)
+            if path != source.name and is_library(path):
+                continue
             if path in given and not (source.is_ptx and path == source.name):
                 self._files[number] = given[path], source.lines(given[path])
-            elif source.is_ptx and not is_library(path):
+            elif source.is_ptx:
                 self._files[number] = shown_path(path), lines_on_disk(path)
 
     def line_of(self, instruction: Instruction, nearby: SourceLine | None) -> SourceLine:
@@ -69,7 +71,7 @@ class SourceMap:
             return None
         if location not in self._known:
             line = self._locate(location.inlined_at)
-            # Lines inside NVIDIA's own headers are left out: the caller's line says more.
+            # Lines inside a library's headers are left out: the caller's line says more.
             name, lines = self._files.get(location.file, ("", []))
             if 0 < location.line <= len(lines):
                 is_python = name.endswith(".py")

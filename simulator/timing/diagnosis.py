@@ -164,8 +164,9 @@ def _lines(found: Prediction, utilization: dict[str, float]) -> list[LineCost]:
                 stalls[_reason(code, pc, kind)] += waited[pc, kind]
         stall = max(stalls, key=stalls.__getitem__)
         causes = [f"{_STALLS[stall]} (stall {stall})."]
-        sectors, wanted = counts.sectors[pcs].sum(), counts.wanted_bytes[pcs].sum()
-        if wasted := counts.wasted_sectors[pcs].sum() > sectors / 4:
+        if wasted := counts.wasted_sectors[pcs].sum() > counts.sectors[pcs].sum() / 4:
+            wasteful = [pc for pc in pcs if counts.wasted_sectors[pc] > 0]
+            sectors, wanted = counts.sectors[wasteful].sum(), counts.wanted_bytes[wasteful].sum()
             causes.append(
                 f"Uncoalesced access: the threads use {wanted / sectors:.0f} of each sector's "
                 f"{SECTOR_BYTES} bytes. Give neighbouring threads neighbouring addresses."

@@ -20,7 +20,7 @@ from tutorials.course.notebooks import (
 )
 
 MAX_BYTES = 250_000
-PAGES = [*LESSONS, *sorted(TUTORIALS.glob("*.md")), *sorted(TUTORIALS.glob("solutions/*.md"))]
+PAGES = [*LESSONS, *sorted(TUTORIALS.glob("[!.]*.md")), *sorted(TUTORIALS.glob("[ls]*/**/*.md"))]
 
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.stem)
 
@@ -34,13 +34,13 @@ def links(page):
     return re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
 
 
-def test_the_contents_list_all_twelve_lessons_in_order():
+def test_the_contents_list_all_the_lessons_in_order():
     listed = [target for target in links(TUTORIALS / "README.md") if target.endswith(".ipynb")]
     assert listed == [lesson.name for lesson in LESSONS]
-    assert [int(name[:2]) for name in listed] == list(range(1, 13))
+    assert [int(name[:2]) for name in listed] == list(range(14))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(TUTORIALS)))
 def test_links_lead_to_files(page):
     assert [target for target in links(page) if not (page.parent / target).exists()] == []
 

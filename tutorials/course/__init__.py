@@ -1,5 +1,6 @@
 """What the lessons share: listings of the real source, exercises, and GPU cells."""
 
+from . import diagrams
 from .exercises import assert_clean, exercise
 from .gpu import on_gpu
 from .kernels import cuda, edit, read
@@ -11,6 +12,7 @@ __all__ = [
     "assert_clean",
     "colleagues_matmul",
     "cuda",
+    "diagrams",
     "edit",
     "exercise",
     "on_gpu",

@@ -42,7 +42,7 @@ def _end_of_block(lines: list[str], start: int) -> int:
     end = start
     for index in range(start + 1, len(lines)):
         line = lines[index]
-        if not line.strip() or line.startswith("#pragma"):
+        if not line.strip() or line.startswith(("#pragma", "#if", "#endif")):
             continue
         if _indent(line) <= _indent(lines[start]):
             return index if line.lstrip().startswith("}") else end

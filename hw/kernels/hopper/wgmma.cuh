@@ -49,7 +49,7 @@ INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value) :: "memory"); }
 template <class T, int COUNT>
 INLINE void pin(T (&values)[COUNT]) {
 #pragma unroll
-  for (T& value : values) pin(value);
+  for (int i = 0; i < COUNT; ++i) pin(values[i]);
 }
 
 // The producer needs few registers, and hands the rest to the consumers.

@@ -37,6 +37,7 @@ extern "C" __global__ void tile(const __grid_constant__ TensorMap a,
   pin(sums);
   const int row = 16 * warp_index() + lane_index() / 4, column = lane_index() % 4 * 2;
   c += row * N + column;
+#pragma unroll
   for (int i = 0; i < N / 2; ++i) c[i % 4 / 2 * 8 * N + i / 4 * 8 + i % 2] = sums[i];
 }
 """
@@ -63,6 +64,15 @@ def test_wgmma_multiplies_a_tile_of_any_width_and_type(side, name, dtype, n, row
     run = side.launch(source, "tile", grid=1, block=128, args=[*maps, c])
     assert side is hw or run.findings == []
     assert_same_bits(c, reference.matmul(a, b, transpose_b=True, out_dtype="float32"))
+
+
+def test_sums_that_end_up_in_local_memory_get_that_diagnosis():
+    defines = {"TYPE_NAME": "bf16", "N": 256, "DEPTH": 32}
+    source = hw.read_source(ONE_TILE.replace("#pragma unroll", "#pragma unroll 1"), defines=defines)
+    maps = [hw.TensorMap(np.ones((rows, 16), bfloat16), (rows, 16), 32) for rows in (64, 256)]
+    run = simulator.launch(source, "tile", grid=1, block=128, args=[*maps, np.zeros(2**14, "f4")])
+    assert "#pragma unroll" in run.errors[0].fix
+    assert run.errors[0].related[0][1].file == "kernel.cu"  # and not the header's wrapper
 
 
 def test_their_names_do_not_depend_on_where_the_package_is():

@@ -24,6 +24,9 @@ HELD_OUT = {
     *("blur_direct", "fma_doubles", "exps_and_logs", "bodies", "shared_conflicted"),
     *("filter", "column_sums", "tiles_16", "registers_8x4", "vectors_8x8", "wmma_conflicted"),
     *("triton_matmul_128x128x32_4", "triton_matmul_64x128x64_3", "triton_matmul_128x256x64_4"),
+    *("matrix_vector", "rms_norm", "rotary", "adam", "embed", "to_grey", "move_particles"),
+    *("heat_3d", "convolve", "sparse_rows", "bitonic_sort", "nearest_centre", "option_prices"),
+    *("running_counts", "scatter_add", "quantize_rows"),
     *("triton_layer_norm", "triton_attention_128", "ours_fp8", "ours_nvfp4"),
 }
 
@@ -140,6 +143,31 @@ for entry in ("divisions", "hashes", "shared_spread", "shared_conflicted"):
 loop("bodies", 2048, "bodies", 1056, 256, of(2 * M, M), 2048)
 for n in (2048, 8 * M):
     loop("chase", n, "chase", 8, 1, lambda n=n: [shuffled(n), shuffled(8)], 1000)
+
+
+def everyday(entry, grid, block, arrays, n):
+    cuda("everyday.cu", entry, n, entry, grid, block, arrays, n)
+
+
+for n in (1024, 4096):
+    weights = of(n * n, n, 2 * n, dtype=np.float16)
+    everyday("matrix_vector", n // 8, 256, weights, n)
+    everyday("rms_norm", n, 256, of(n * n, n, n * n), n)
+everyday("rotary", 4 * M // 256, 256, of(8 * M, 8 * M), 2048)
+everyday("adam", 4 * M // 256, 256, of(*[4 * M] * 4), 4 * M)
+everyday("embed", 8192, 128, lambda: [*of(8 * M, 8 * M)(), shuffled(8192)], 256)
+everyday("to_grey", 16 * M // 256, 256, of(12 * M, 4 * M), 16 * M)
+everyday("move_particles", 2 * M // 256, 256, of(14 * M), 2 * M)
+everyday("heat_3d", (6, 24, 192), (32, 8), of(192**3, 192**3, dtype=np.float64), 192)
+everyday("convolve", (4, 16, 64), (32, 8), of(32 * 130 * 130, 64 * 32 * 9, 64 * 128 * 128), 128)
+everyday("sparse_rows", 1024, 256, lambda: [*of(4 * M, M // 4, M // 4)(), shuffled(4 * M)], 16)
+everyday("bitonic_sort", 2048, 512, of(M, M), 512)
+everyday("nearest_centre", M // 256, 256, of(4 * M, 1024, M), 256)
+everyday("option_prices", 8 * M // 256, 256, of(8 * M, 8 * M), 8 * M)
+everyday("running_counts", 2112, 256, of(M, M), 128)
+for n in (1024, M):
+    everyday("scatter_add", 2 * M // 256, 256, lambda: [*of(2 * M, M)(), shuffled(2 * M)], n)
+everyday("quantize_rows", 4 * M // 256, 256, of(16 * M, 4 * M, M), 16 * M)
 
 LADDER = {  # a CTA's tile, and its threads
     **dict.fromkeys(("uncoalesced", "coalesced", "tiles_32"), (32, (32, 32))),
