@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tiletwin.hw.compiler import compiler_warnings
 from tiletwin.hw.compiler.unit import unquote
+from tiletwin.hw.program.includes import INSTALLED
 from tiletwin.hw.program.source import Source
 from tiletwin.hw.program.symbols import find_symbol, kernel_names
 from tiletwin.hw.program.symbols import plain_name as plain_name
@@ -33,11 +34,11 @@ class SourceMap:
         given = {name: name for name in source.files} | dict(source.aliases)
         for number, quoted in module.files.items():
             path = unquote(quoted)
-            if path != source.name and is_library(path):
+            if path.startswith(INSTALLED):
                 continue
             if path in given and not (source.is_ptx and path == source.name):
                 self._files[number] = given[path], source.lines(given[path])
-            elif source.is_ptx:
+            elif source.is_ptx and not is_library(path):
                 self._files[number] = shown_path(path), lines_on_disk(path)
 
     def line_of(self, instruction: Instruction, nearby: SourceLine | None) -> SourceLine:

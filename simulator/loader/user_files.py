@@ -4,13 +4,12 @@ import os
 import re
 from pathlib import Path
 
-from tiletwin.hw.program.includes import INSTALLED
 from tiletwin.hw.program.source import MAX_SOURCE_BYTES
 
 _LIBRARY = re.compile(
     r"^/usr/(include|lib/gcc)/|/nvidia/cu\d+/|/cuda[-\d.]*/(bin|include|targets)/|/lib/clang/"
     r"|-packages/(triton|torch)/|\.cudafe\d\.stub\.c$|/programs/cuda/native/"
-    rf"|^{INSTALLED}|/hw/include/tiletwin/"
+    r"|/hw/include/tiletwin/"
 )
 # PTX may come from anyone and name any file, so only source files are ever opened and quoted.
 _SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp", ".hh", ".inl", ".c", ".cc", ".cpp", ".cxx")

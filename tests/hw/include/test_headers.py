@@ -68,7 +68,8 @@ def test_wgmma_multiplies_a_tile_of_any_width_and_type(side, name, dtype, n, row
 
 def test_sums_that_end_up_in_local_memory_get_that_diagnosis():
     defines = {"TYPE_NAME": "bf16", "N": 256, "DEPTH": 32}
-    source = hw.read_source(ONE_TILE.replace("#pragma unroll", "#pragma unroll 1"), defines=defines)
+    text = ONE_TILE.replace("#pragma unroll", "#pragma unroll 1").replace("pin(sums);", "")
+    source = hw.read_source(text, defines=defines)
     maps = [hw.TensorMap(np.ones((rows, 16), bfloat16), (rows, 16), 32) for rows in (64, 256)]
     run = simulator.launch(source, "tile", grid=1, block=128, args=[*maps, np.zeros(2**14, "f4")])
     assert "#pragma unroll" in run.errors[0].fix
