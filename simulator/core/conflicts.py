@@ -8,7 +8,7 @@ import numpy as np
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.core.accesses import Access
-from tiletwin.simulator.core.clocks import ORDERED, Clock
+from tiletwin.simulator.core.clocks import GPU, ORDERED, Clock
 from tiletwin.simulator.core.lanes import lanes_of
 from tiletwin.simulator.core.shadow import AGENT_BITS, AGENT_MASK, CLUSTER_MASK, TICK_SHIFT, Flag
 
@@ -149,6 +149,8 @@ class View:
                 )
                 is_ordered = (follows or (wrote and is_observed)) and is_fenced
                 if (wrote or writes) and not (is_strong or is_ordered):
+                    if is_data and not writes and me.scope_with(warp) == GPU:
+                        flag.has_ambiguous_write = False  # or every CTA would search all the reads
                     return is_personal, [Conflict(tick, wrote, [(agent, piece)], self)]
                 # Whatever follows a strong read also follows the writes that it observed.
                 is_observed |= follows and site.observes
