@@ -55,6 +55,7 @@ class Launcher:
         self._scalars: list[tuple[int, str]] = []
         self._maps: list[tuple[Any, str, int]] = []
         self._map_addresses: list[int] = []
+        self._faulty_maps: list[int] = []  # the places of those whose bit 85 must be cleared
         for start, (members, _, _) in zip(starts, layouts, strict=False):
             for offset, member in members:
                 self._pack(int(start) + offset, member)
@@ -75,6 +76,8 @@ class Launcher:
                 if address != self._map_addresses[index]:
                     checked(self._replace_address(tensor_map, address), "moving a tensor map")
                     self._map_addresses[index] = address
+            for place in self._faulty_maps:  # last, since moving a map is the driver's work too
+                self._bytes[place + 85 // 8] &= ~(1 << 85 % 8)
             self._config.hStream = stream
             result = self._launch(self._config, self._function, self._parameters_address, 0)
         if result[0]:
@@ -95,7 +98,7 @@ class Launcher:
             encoded = _encode(member, self._gpu)
             ctypes.memmove(address, encoded.getPtr(), TENSOR_MAP_BYTES)
             if needs_bit_85_cleared(self._gpu, api().cuDriverGetVersion()[1], member.array):
-                self._bytes[place + 85 // 8] &= ~(1 << 85 % 8)
+                self._faulty_maps.append(place)
             self._maps.append((type(encoded)(_ptr=address), member.array.name, member.array.offset))
             self._map_addresses.append(_PLACEHOLDER)
         elif isinstance(member, np.generic):
@@ -180,9 +183,10 @@ def needs_bit_85_cleared(gpu: Gpu, driver_version: int, view: View) -> bool:
     """Whether the driver may have set a bit of this tensor's map that makes Blackwell's TMA fault.
 
     NVIDIA's notes for driver 595.71.05 (CUDA 13.2) give the fault and the cure, for a tensor under
-    128 KiB that is not dense. Like CUTLASS, we clear the bit for every tensor that small.
+    128 KiB that is not dense, and Triton's users report it under 13.3 too. Like CUTLASS, we clear
+    the bit for every tensor that small.
     """
-    return gpu.capability >= 100 and driver_version <= 13020 and len(view.span) < 128 << 10
+    return gpu.capability >= 100 and driver_version <= 13030 and len(view.span) < 128 << 10
 
 
 def _attribute_key(name: str) -> Any:
