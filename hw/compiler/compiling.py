@@ -19,6 +19,7 @@ from tiletwin.hw.program.source import Source
 from tiletwin.reference.base.arguments import as_one_of
 
 _TOO_NEW = re.compile(r"Unsupported \.version")
+_OF_A_STAND_IN = re.compile(rf"{PRELUDE}|line \d+ of (cstdint|stdint\.h|cfloat|float\.h)\)")
 
 
 class Compiler(Protocol):
@@ -93,7 +94,7 @@ def warnings_of(binary: Binary, source: Source) -> tuple[Diagnostic, ...]:
     ours = {*source.files, "command line", ""}
     # Code that was written for NVRTC defines INFINITY and its kin itself, which is no fault.
     found = read_warnings(binary.report)
-    return tuple(x for x in found if x.file in ours and PRELUDE not in x.message)
+    return tuple(x for x in found if x.file in ours and not _OF_A_STAND_IN.search(x.message))
 
 
 def assemble(source: Source, arch: str) -> Binary:

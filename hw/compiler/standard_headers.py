@@ -27,7 +27,9 @@ def c_headers() -> dict[str, str]:
     empty = [form.format(name) for name in _IN_PRELUDE.split() for form in ("{}.h", "c{}")]
     return {
         **dict.fromkeys([*empty, *_FOR_THE_HOST.split(), "stdbool.h", "initializer_list"], ""),
-        **dict.fromkeys(("stdint.h", "cstdint", "inttypes.h"), read_header("stdint.cuh")),
+        **dict.fromkeys(
+            ("stdint.h", "cstdint", "inttypes.h", "cinttypes"), read_header("stdint.cuh")
+        ),
         **dict.fromkeys(("float.h", "cfloat"), read_header("float.cuh")),
         **dict.fromkeys(("assert.h", "cassert"), read_header("assert.cuh")),
         "cuda.h": read_header("driver.cuh"),

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
+from tiletwin.hw.compiler.standard_headers import nvrtc_headers
 from tiletwin.hw.program.includes import INCLUDE, Include, computed_includes
 from tiletwin.hw.program.source import Source, as_bytes
 
@@ -11,6 +12,7 @@ from tiletwin.hw.program.source import Source, as_bytes
 _FOLDER = "tiletwin-unit"
 MAIN = f"{_FOLDER}/main.cu"
 DEFINES = "tiletwin_defines.h"
+_HOSTS_HEADERS = "/usr/include/"  # with -I, its C library must not hide our stand-ins
 
 _FILE_DIRECTIVE = re.compile(r'^(\s*\.file\s+\d+\s+)"([^"\n]*)"(?:\s+"([^"\n]*)")?', re.MULTILINE)
 
@@ -25,14 +27,17 @@ class Unit:
 
 def translation_unit(source: Source) -> Unit:
     """Point every include that leads to one of the source's headers at that header alone."""
-    texts = source.files
+    texts, stand_ins = source.files, nvrtc_headers()
     unique = {name: f"{_FOLDER}/{index}.h" for index, name in enumerate(texts)}
     unique[source.name] = MAIN
 
     def redirected(name: str) -> str:
         def redirect(match: re.Match[str]) -> str:
-            found = source.find(Include.of(match), name)
-            return match[0].replace(match["header"], f'"{unique[found]}"') if found else match[0]
+            include = Include.of(match)
+            found = source.find(include, name)
+            if not found or (found.startswith(_HOSTS_HEADERS) and include.spelling in stand_ins):
+                return match[0]
+            return match[0].replace(match["header"], f'"{unique[found]}"').replace("_next", "")
 
         # NVRTC takes the byte 255, which is a letter in older encodings, for the end of the file.
         text = INCLUDE.sub(redirect, texts[name]).replace("\udcff", r"\377")
@@ -43,7 +48,7 @@ def translation_unit(source: Source) -> Unit:
     files[DEFINES] = f'#line 1 "command line"\n{definitions}'
 
     # The name in an `#include MACRO` cannot be redirected, so a header of that name passes it on.
-    for name, include in computed_includes(texts, [value for _, value in source.defines]):
+    for name, include in computed_includes(texts, source.defines):
         if found := source.find(include, name):
             forward = f'#include "{unique[found]}"\n'
             if files.setdefault(include.spelling, forward) != forward:

@@ -5,27 +5,31 @@ cache does not know of, so an edited header can never leave old code in use. The
 evaluate `#if`, so it may gather a header that goes unused, which does no harm.
 """
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from tiletwin.hw.program.macros import Macros, TooManyStepsError, as_the_preprocessor_reads
+from tiletwin.reference.base.errors import InvalidValueError
+from tiletwin.reference.base.gpus import ARCHITECTURES
+
 # Stands for the folder of `hw` in the names of the headers that users include as <tiletwin/...>, so
 # that messages and cache keys do not depend on where the package is installed.
 INSTALLED = "@tiletwin/"
 
 _GAP = r"(?:[ \t\f\v]|\\\n|/\*[^\n]*?\*/)*"
-_DIRECTIVE = rf"(?:^|\*/){_GAP}#{_GAP}include{_GAP}"  # a comment of several lines may come first
+# A comment of several lines may come first.
+_DIRECTIVE = rf"(?:^|\*/){_GAP}#{_GAP}include(?P<next>_next)?{_GAP}"
 _HEADER = r"""(?P<header>"[^"\n]+"|<[^>\n]+>)"""
-
 # The second form asks whether a header exists, so it must find the same one.
-INCLUDE = re.compile(rf"(?:{_DIRECTIVE}|(?P<asks>__has_include\s*\(\s*)){_HEADER}", re.MULTILINE)
+_START = rf"(?:{_DIRECTIVE}|(?P<asks>__has_include\s*\(\s*))"
 
-_COMPUTED = re.compile(rf"{_DIRECTIVE}\b([A-Za-z_].*)", re.MULTILINE)
-_DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+\w+(.*)", re.MULTILINE)
-_FILE_NAME = re.compile(r"(?<![\w./-])[\w./-]+\.[A-Za-z]+\b")
-_HEADER_SUFFIXES = (".h", ".cuh", ".hpp", ".inc")
+INCLUDE = re.compile(_START + _HEADER, re.MULTILINE)
+_COMPUTED = re.compile(rf"{_START}\b(?P<macro>[A-Za-z_].*)", re.MULTILINE)
+_COMPILERS_MACRO = re.compile(r"__CUDA|__cplusplus")
 
 
 class Include(NamedTuple):
@@ -34,11 +38,13 @@ class Include(NamedTuple):
     spelling: str
     is_quoted: bool
     only_asks: bool = False
+    is_next: bool = False  # `#include_next` goes on from the folder that its own file was found in
 
     @classmethod
     def of(cls, match: re.Match[str]) -> "Include":
         header = match["header"]
-        return cls(header[1:-1].replace("\\", "/"), header[0] == '"', bool(match["asks"]))
+        spelling = header[1:-1].replace("\\", "/")
+        return cls(spelling, header[0] == '"', bool(match["asks"]), bool(match["next"]))
 
     def folders(self, includer: str, main: str, include_dirs: Iterable[str]) -> list[str]:
         """The folders to try, in order. Where nvcc would give up, we try the main file's too.
@@ -50,6 +56,10 @@ class Include(NamedTuple):
         """
         if self.spelling.startswith("tiletwin/"):
             include_dirs = [*include_dirs, INSTALLED + "include"]
+        if self.is_next:
+            folders = list(include_dirs)
+            own = [x for x in folders if PurePosixPath(includer).is_relative_to(x)]
+            return folders[folders.index(max(own, key=len)) + 1 :] if own else folders
         if not self.is_quoted:
             return list(include_dirs)
         last = [] if self.only_asks else [posixpath.dirname(main)]
@@ -64,25 +74,44 @@ def includes_in(text: str) -> Iterator[Include]:
     return map(Include.of, INCLUDE.finditer(text))
 
 
-def computed_includes(files: dict[str, str], macros: Iterable[str]) -> list[tuple[str, Include]]:
+def computed_includes(
+    files: dict[str, str], defines: Iterable[tuple[str, str]]
+) -> list[tuple[str, Include]]:
     """Pair each file that has an `#include MACRO` with every header that the macro might name.
 
-    Those are the file names in any macro's body, and single words with a header's suffix added.
-
-    >>> computed_includes({"k.cu": "#include TILE"}, ['"wide.h"'])[0]
-    ('k.cu', Include(spelling='wide.h', is_quoted=True, only_asks=False))
+    >>> [(name, include)] = computed_includes({"k.cu": "#include TILE"}, [("TILE", '"wide.h"')])
+    >>> name, include.spelling
+    ('k.cu', 'wide.h')
     """
-    computed = {name: found for name, text in files.items() if (found := _COMPUTED.findall(text))}
-    if not computed:
+    if not any(map(_COMPUTED.search, files.values())):
         return []
-    lines = [line for found in computed.values() for line in found]
-    bodies = [*macros, *(body for text in files.values() for body in _DEFINITION.findall(text))]
-    words = re.findall(r"\w+", " ".join(lines)) + [x.strip() for x in bodies]
-    spellings = _FILE_NAME.findall(" ".join(bodies + lines))
-    spellings += [word + end for word in words if word.isidentifier() for end in _HEADER_SUFFIXES]
-    one_in_each_folder = {posixpath.dirname(name): name for name in computed}.values()
+    texts = {name: as_the_preprocessor_reads(text) for name, text in files.items()}
+    architectures = [("__CUDA_ARCH__", f"{gpu.capability}0") for gpu in ARCHITECTURES]
+    given = [f"#define {macro} {value}" for macro, value in (*defines, *architectures)]
+    macros = Macros([*given, *texts.values()])
     return [
-        (name, Include(spelling, is_quoted=True))
-        for name in one_in_each_folder
-        for spelling in dict.fromkeys(spellings)
+        (name, include)
+        for name, text in texts.items()
+        for found in _COMPUTED.finditer(text)
+        for include in _named_by(found["macro"], bool(found["asks"]), macros, name)
     ]
+
+
+def _named_by(line: str, only_asks: bool, macros: Macros, includer: str) -> list[Include]:
+    includes: list[Include] = []
+    is_whole, itself = True, f'"{posixpath.basename(includer)}"'
+    try:
+        for text in macros.expansions(line.replace("__FILE__", itself)):
+            includes += includes_in(f"__has_include({text}" if only_asks else f"#include {text}")
+    except TooManyStepsError:
+        is_whole = False
+    # A header that we miss is not found, unless its path is absolute. Then the compiler would open
+    # it unseen, and its edits would not reach the cache.
+    for include in includes:
+        is_unsure = not is_whole or _COMPILERS_MACRO.search(include.spelling)
+        if is_unsure and os.path.isabs(include.spelling):
+            raise InvalidValueError(
+                f"{includer} has `#include {line.strip()}`, an absolute path that tiletwin cannot "
+                "work out. Make it relative, and name its folder with -I or include_dirs."
+            )
+    return list(dict.fromkeys(includes))

@@ -130,7 +130,6 @@ class _Search:
         self.names = {os.path.realpath(root / source.name): source.name}  # by the real path
 
     def run(self) -> Source:
-        macros = [value for _, value in self.source.defines]
         done = 0
         while done < len(self.files):
             names, done = list(self.files)[done:], len(self.files)
@@ -138,7 +137,7 @@ class _Search:
                 for include in includes_in(self.files[name]):
                     self._follow(include, name)
             if done == len(self.files):
-                for name, include in computed_includes(self.files, macros):
+                for name, include in computed_includes(self.files, self.source.defines):
                     self._follow(include, name)
         del self.files[self.source.name]
         headers, aliases = (tuple(sorted(x.items())) for x in (self.files, self.aliases))

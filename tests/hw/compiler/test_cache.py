@@ -16,6 +16,11 @@ from tiletwin.hw.program.source import MAX_SOURCE_BYTES, read_source
 from tiletwin.reference import InvalidValueError
 
 TEXT = 'extern "C" __global__ void fill(int* x) { *x = VALUE; }\n'
+PASTE = """#define QUOTE(x) #x
+#define STRING(x) QUOTE(x)
+#define JOIN(a, b) a ## b
+#define PASTE(a, b) JOIN(a, b)
+"""
 SOURCE = replace(read_source(TEXT), defines=(("VALUE", "12345"),))
 
 
@@ -65,15 +70,34 @@ def test_the_key_is_the_source_the_options_and_the_version(compiles, monkeypatch
         '/* a */ #  include /* b */ \\\n "value.cuh"',
         '#define HEADER "value.cuh"\n#include HEADER',
         "#define QUOTE(x) #x\n#define HEADER(x) QUOTE(x.cuh)\n#include HEADER(value)",
+        f"{PASTE}#include STRING(PASTE(val, ue).cuh)",
+        f"{PASTE}#include STRING(FOLDER/PASTE(val, ue).cuh)",
+        '#define HEADER /* in full */ \\\n "FOLDER/value.cuh"\n#include HEADER',
     ],
 )
 def test_editing_an_included_header_compiles_again(tmp_path, monkeypatch, include, as_text):
     monkeypatch.chdir(tmp_path)
-    text = f"{include}\n{TEXT}"
+    text = f"{include.replace('FOLDER', tmp_path.as_posix())}\n{TEXT}"
     (tmp_path / "kernel.cu").write_text(text)
     for value in ("4321", "8765"):
         (tmp_path / "value.cuh").write_text(f"#define VALUE {value}\n")
         assert value in ptx(read_source(text if as_text else "kernel.cu", include_dirs=tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("macros", "name"),
+    [
+        ("", "__CUDACC_VER_MAJOR__"),
+        (
+            "".join(f"#define M{i} {x}\n" for i in range(20) for x in "ab"),
+            "/".join(f"M{i}" for i in range(20)),
+        ),
+    ],
+    ids=["the compiler's macro", "a million choices"],
+)
+def test_an_absolute_name_that_cannot_be_followed_is_refused(macros, name):
+    with pytest.raises(InvalidValueError, match="Make it relative"):
+        read_source(f"{PASTE}{macros}#include STRING(/tiles/{name}.h)\n{TEXT}")
 
 
 def test_a_header_that_appears_compiles_again(tmp_path):

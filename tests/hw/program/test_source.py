@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.hw.compiler.test_cache import PASTE
 from tiletwin import hw, simulator
 from tiletwin.reference import InvalidTypeError, InvalidValueError
 
@@ -70,6 +71,37 @@ def test_a_header_of_ones_own_does_not_hide_the_systems(write):
 def test_a_definition_can_name_a_header(write):
     kernel = write({"k.cu": "#include SIZES\n" + STORE, "cfg/big.h": "constexpr int A = 8;"})
     assert stored(kernel, defines={"SIZES": '"cfg/big.h"', "B": 9}) == [8, 9]
+
+
+@pytest.mark.parametrize(
+    ("lines", "name"),
+    [
+        ("#include STRING(SIZE/v.h)", "big/v.h"),
+        ("#include STRING(PASTE(sm, __CUDA_ARCH__).h)", "sm900.h"),
+        ('#if 0\n#define H "no.h"\n#else\n#define H "a b+.h"\n#endif\n#include H', "a b+.h"),
+        ("#define H(x, ...) <x##__VA_ARGS__.h>\n#include H(v, 2)", "include/v2.h"),
+        ("#define H(x, ...) <x##__VA_ARGS__.h>\n#include H(v)", "include/v.h"),
+        ("#define v v\n#define APPLY STRING\n#include APPLY (v.h)", "v.h"),
+        ("#if __has_include(STRING(SIZE.h))\n#define A 8\n#endif", "big.h"),
+    ],
+)
+def test_macros_can_build_a_headers_name(write, tmp_path, lines, name):
+    kernel = write({"k.cu": f"{PASTE}{lines}\n{STORE}", name: "#define A 8", "include/other": ""})
+    options = {"defines": {"SIZE": "big", "B": 9}, "include_dirs": tmp_path / "include"}
+    assert stored(kernel, **options) == [8, 9]
+
+
+def test_include_next_goes_on_to_the_later_folders(write, tmp_path):
+    files = {"k.cu": "#include <v.h>\n" + STORE, "a/v.h": '#include_next "v.h"\n#define A 1'}
+    kernel = write(files | {"b/v.h": "#define B 2"})
+    assert stored(kernel, include_dirs=[tmp_path / "a", tmp_path / "b"]) == [1, 2]
+
+
+def test_the_hosts_c_library_does_not_hide_the_stand_ins():
+    text = "#include <stdint.h>\nconstexpr int A = sizeof(uint16_t), B = 0;" + STORE
+    headers = (("/usr/include/stdint.h", "#error for the host"),)
+    source = hw.Source(name="k.cu", text=text, headers=headers, include_dirs=("/usr/include",))
+    assert stored(source) == [2, 0]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1"])
