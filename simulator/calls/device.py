@@ -101,9 +101,13 @@ class Device:
             self.parameters_read = memory.parameters_read()
             self.keep(self.sift(findings.sorted()), findings.waived())
 
-        memory = LaunchMemory(self.space, on_end, self._last_written.get(queue, ()))
+        memory = LaunchMemory(self.space, on_end, self.being_written(queue))
         options.setdefault("waive", self._waive)
         return launch(kernel, entry, gpu=self.gpu, memory=memory, **options)
+
+    def being_written(self, stream: Stream | None = None) -> Sequence[Block]:
+        """What the stream's latest kernel writes, unless something has waited for its end."""
+        return self._last_written.get(self._stream(stream), ())
 
     def profile(
         self, kernel: str | os.PathLike[str] | Source, entry: str, **options: Any

@@ -12,6 +12,13 @@ _ADVICE = (
 )
 
 
+def remark_on_loop(name: str, launches: int, seconds: float) -> str:
+    """What to say, if anything, of many launches that are each too short for a forecast."""
+    if launches < 2 or seconds < _LONG_SECONDS or seconds / launches > _LONG_SECONDS:
+        return ""
+    return f"the launches of {name} have taken over {_LONG_SECONDS} s so far. {_ADVICE}"
+
+
 class Forecast:
     """A launch's `progress`. The first CTA is no guide, since the others may follow it cheaply."""
 
@@ -38,4 +45,4 @@ class Forecast:
     def _say(self, news: str) -> None:
         if not self._has_spoken:
             self._has_spoken = True
-            self._write(f"tiletwin: this launch of {self._name} {news}. {_ADVICE}")
+            self._write(f"a launch of {self._name} {news}. {_ADVICE}")

@@ -1,5 +1,6 @@
 """`pytest --tiletwin`: a project's Triton and Gluon tests with no GPU. An error fails its test."""
 
+from collections import Counter
 from collections.abc import Generator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -63,6 +64,8 @@ class _Judge:
         self._session = session
         self._others: dict[str, None] = {}  # remarks, and the findings that fail no test
         self._pending: list[str] = []  # those that no report has carried yet
+        self._ways: Counter[str] = Counter()  # how the launches were run
+        self._unmatched = set(session.patterns)
         session.write = lambda text: None
 
     def pytest_report_header(self) -> str:
@@ -81,17 +84,29 @@ class _Judge:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Under xdist, what the workers found reaches the summary this way."""
         self._others |= dict.fromkeys(getattr(report, "tiletwin_remarks", ()))
+        self._ways.update(getattr(report, "tiletwin_ways", {}))
+        self._unmatched -= set(getattr(report, "tiletwin_matched", ()))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
         report = yield
         report.tiletwin_remarks, self._pending = self._pending, []
+        report.tiletwin_ways = dict(self._session.ways)
+        report.tiletwin_matched = list(self._session.matched)
+        self._session.rows.clear()
         return report
 
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """A misspelled pattern must not pass for a clean run."""
+        if self._unmatched and self._ways and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._others:
-            terminalreporter.section("tiletwin")
-            terminalreporter.write_line("\n".join(self._others))
+        ways = ", ".join(f"{count} {way}" for way, count in self._ways.items())
+        lines = [*self._others, f"Launches: {ways or 'none'}."]
+        lines += [f"No kernel matches {x!r}, so it checked none." for x in sorted(self._unmatched)]
+        terminalreporter.section("tiletwin")
+        terminalreporter.write_line("\n".join(lines))
 
     def _failing_on_errors(self) -> Generator[None, Any, Any]:
         """A test that fails anyway keeps its own error, with the findings as a note on it."""

@@ -64,11 +64,20 @@ class _Entry:
 
 
 class Turn:
-    """One piece of work that is about to run. Try `repeat`, and otherwise run it and `remember`."""
+    """One piece of work that is about to run. Try `repeat`, and otherwise run it and `remember`.
 
-    def __init__(self, repeats: "Repeats", description: Hashable, arguments: bytes) -> None:
+    in_use: what the kernel before a dependent launch writes, which its checks depend on.
+    """
+
+    def __init__(
+        self,
+        repeats: "Repeats",
+        description: Hashable,
+        arguments: bytes,
+        in_use: Sequence[Block] = (),
+    ) -> None:
         self._repeats, self._device = repeats, repeats.device
-        self._description = description
+        self._description, self._in_use = description, in_use
         self._arguments = np.frombuffer(arguments.ljust(round_up(len(arguments), 8)), np.uint8)
         self._identify()
         self._entry = repeats.entries.get(self._key)
@@ -154,7 +163,8 @@ class Turn:
                     self._named.append(block)
                 words[place] -= np.uint64(block.address)
                 pointers.append((place, self._named.index(block), block.size, block.kind))
-        self._key = self._description, words.tobytes(), tuple(pointers)
+        in_use = tuple(block in self._in_use for block in self._named)
+        self._key = self._description, words.tobytes(), tuple(pointers), in_use
 
     def _holds_pointers(self, use: _Use) -> bool:
         """Whether memory tells the work, or learns from it, where the named blocks are."""

@@ -1,7 +1,6 @@
 """What `tiletwin run` says at the end: a table of launches, a verdict, and the same as JSON."""
 
 import os
-from collections import Counter
 from typing import Any
 
 from tiletwin.programs.session import INCOMPLETE, Row, Session
@@ -28,7 +27,7 @@ def summary(session: Session) -> str:
     lines += [f"tiletwin: no kernel matches {x!r}, so it checked none." for x in unmatched(session)]
 
     found = count_findings(session.findings, session.device.waived)
-    ways = sum((row.ways for row in rows), Counter[str]())
+    ways = session.ways
     verdict = f"tiletwin: {found} in {ways.total()} launch{'es' * (ways.total() != 1)}"
     unchecked = sum(count for way, count in ways.items() if way.startswith("unchecked"))
     left_out = f", of which {unchecked} ran unchecked" * bool(unchecked)

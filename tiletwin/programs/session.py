@@ -12,7 +12,7 @@ import numpy as np
 
 from tiletwin.hw.program.launches import Dim3
 from tiletwin.programs import clock
-from tiletwin.programs.forecast import Forecast
+from tiletwin.programs.forecast import Forecast, remark_on_loop
 from tiletwin.programs.launches import Launch, Outcome
 from tiletwin.programs.repeats import Repeats, Turn
 from tiletwin.reference.base.arguments import as_integer
@@ -76,6 +76,11 @@ class Session:
     def errors(self) -> list[Finding]:
         return self.device.errors
 
+    @property
+    def ways(self) -> Counter[str]:
+        """How many launches were run in each way."""
+        return sum((row.ways for row in self.rows.values()), Counter[str]())
+
     def raise_on_error(self) -> None:
         """Raise `KernelError` if any finding is an error."""
         if errors := self.errors:
@@ -111,7 +116,12 @@ class Session:
     def launch(self, launch: Launch, stream: Stream | None = None) -> Outcome:
         shape = f"<<<{_sizes(launch.grid)}, {_sizes(launch.block)}>>>"
         kernel = load_kernel(launch.source, launch.entry, self.device.gpu)
-        turn = Turn(self.repeats, replace(launch, args=(), aliases={}), launch.parameters(kernel))
+        turn = Turn(
+            self.repeats,
+            replace(launch, args=(), aliases={}),
+            launch.parameters(kernel),
+            self.device.being_written(stream) if launch.overlaps_previous else (),
+        )
 
         def run() -> tuple[Outcome, str]:
             result = self._run(launch, stream)
@@ -177,6 +187,10 @@ class Session:
         row.seconds = outcome.seconds
         row.host_seconds += time.perf_counter() - started
         self.show_new_findings()
+        if way != "repeated" and (
+            remark := remark_on_loop(name, row.ways.total(), row.host_seconds)
+        ):
+            self.say(remark)
         return outcome
 
     def _run(self, launch: Launch, stream: Stream | None) -> tuple[Outcome, str]:
@@ -206,7 +220,7 @@ class Session:
                 ctas=ctas,
                 overlaps_previous=launch.overlaps_previous,
                 max_steps=self.max_steps or "auto",
-                progress=Forecast(launch.name, self.write),
+                progress=Forecast(launch.name, self.say),
                 checks=is_checked,
                 assemble=False,  # each kind of program has asked the assembler by now
             )

@@ -38,7 +38,7 @@ __global__ void follow(int* y, const int* x, bool waits) {
 __global__ void meet(int* arrived, int* seen) {
   atomicAdd(arrived, 1);
   while (atomicAdd(arrived, 0) < gridDim.x) {}
-  cooperative_groups::this_grid().sync();
+  for (int turn = 0; turn < 20; ++turn) cooperative_groups::this_grid().sync();
   seen[blockIdx.x] = 1;
 }
 __global__ void store_tile(const CUtensorMap* map) {
@@ -251,10 +251,15 @@ void fault(const char* name) {
   if (is("stream-race")) fill<<<1, 4, 0, first>>>(x, 1), cudaMemsetAsync(x + 3, 0, 4, second);
   if (is("early-read")) fill<<<1, 1>>>(pinned, 1), host[0] = *(volatile int*)pinned;
   if (is("early-write")) cudaMemcpyAsync(x, pinned, 4, cudaMemcpyDefault), *pinned = 2;
+  for (int turn = 0; turn < 2 * is("early-start"); ++turn) {  // only the second follows a kernel
+    cudaLaunchAttribute attribute = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+    launch_with(attribute, 1, follow, y, x, false), fill<<<1, 1>>>(x, 0);
+  }
   if (is("refused")) return fill<<<1, 2048>>>(x, 1);
   if (is("deadlock")) hang<<<1, 64>>>();
   if (is("crash")) *x = 1;
-  if (is("unknown")) cudaIpcCloseMemHandle(x);
+  if (is("unknown")) puts("so far"), cudaIpcCloseMemHandle(x);
   if (is("sleep")) printf("%d\n", getpid()), fflush(stdout), sleep(60);
   printf("%s\n", cudaGetErrorName(cudaDeviceSynchronize()));
 }

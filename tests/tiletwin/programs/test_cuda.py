@@ -100,9 +100,10 @@ def test_a_refused_launch_that_nobody_asks_about_is_an_error():
     assert finding.severity == "error" and "fill<<<1, 2048>>>" in finding.where.text
 
 
-def test_an_unknown_call_stops_the_run_with_its_name():
+def test_an_unknown_call_stops_the_run_with_its_name(capfd):
     with pytest.raises(TiletwinError, match=r"calls.cu:\d+: the program calls cudaIpcCloseMemH"):
         run("fault", "unknown")
+    assert capfd.readouterr().out == "so far\n"
 
 
 def test_a_crash_is_reported_as_a_shell_would():
@@ -113,6 +114,12 @@ def test_a_crash_is_reported_as_a_shell_would():
 def test_only_launches_on_unchanged_inputs_are_repeated():
     once = {"checked": 1, "repeated": 4}  # set_one's arguments differ only where it does not look
     assert ways(run("loop")[0]) == {"fill": once, "set_one": once, "add": {"checked": 5}}
+
+
+def test_a_dependent_launch_is_checked_again_once_it_follows_a_writer():
+    session, _ = run("fault", "early-start")
+    assert ways(session)["follow"] == {"checked": 2}
+    assert ["previous kernel" in finding.message for finding in session.findings] == [True]
 
 
 def test_a_program_that_reads_the_clock_is_told_which_kernels_have_no_time():
@@ -165,6 +172,8 @@ def test_a_build_is_reused_until_a_header_changes(tmp_path, monkeypatch, capfd):
     for value in 1, 2:
         header.write_text(f"#define VALUE {value}\n")
         assert run(**options)[1] == 10 + value
+    with pytest.raises(TiletwinError, match=r"there is no main\(\).*tiletwin check"):
+        run(**options | {"files": [other]})
     header.write_text("#define VALUE 1\n")
     monkeypatch.setattr("tiletwin.programs.cuda.build._prerequisites", None)  # so it cannot compile
     assert run(**options)[1] == 11

@@ -1,6 +1,6 @@
 import pytest
 
-from tiletwin.programs.forecast import Forecast
+from tiletwin.programs.forecast import Forecast, remark_on_loop
 
 
 @pytest.mark.parametrize(
@@ -18,3 +18,9 @@ def test_a_long_launch_is_announced_once_with_the_flags_that_help(reports, expec
         forecast(fraction)
     assert len(said) == bool(expected)
     assert all(expected in text and "--sample" in text and "--kernel" in text for text in said)
+
+
+def test_a_loop_of_short_launches_is_remarked_on_once_it_has_been_long():
+    assert "--sample" in remark_on_loop("k", launches=40, seconds=100)
+    assert not remark_on_loop("k", launches=40, seconds=10)
+    assert not remark_on_loop("k", launches=2, seconds=400)  # each had its own forecast

@@ -218,7 +218,9 @@ def test_under_pytest_an_error_fails_only_its_own_test(tmp_path):
         "-p",
         "tiletwin.programs.pytest_plugin",
         "--tiletwin",
+        *("--tiletwin-kernel", "scale", "--tiletwin-kernel", "scael"),
     ]
     settings = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     result = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
     assert "test_it.py F.F" in result.stdout and "error: uninitialized" in result.stdout
+    assert "Launches: 3 checked.\nNo kernel matches 'scael'" in result.stdout

@@ -48,8 +48,13 @@ def build(
         for path, files in zip(objects, compiled, strict=True):
             path.write_bytes(files["object"])
         names = _nvidia_names(["--undefined-only", *objects], scratch)
-        names -= _nvidia_names(["--defined-only", *objects], scratch)
-        _place_stand_in({*answered, *names}, [], scratch)
+        defined = _symbols(["--defined-only", *objects], scratch)
+        if "main" not in defined and not flags.linker:  # a library may bring one
+            raise InvalidValueError(
+                f"{', '.join(map(str, sources))}: there is no main(). Add the file that has it, or "
+                "check a lone kernel with `tiletwin check`."
+            )
+        _place_stand_in({*answered, *(names - defined)}, [], scratch)
         command: list[str | Path] = [
             compiler,
             *objects,
@@ -96,10 +101,13 @@ def adopt(program: Path, gpu: Gpu, answered: Collection[str], scratch: Path) -> 
     _place_stand_in({*answered, *names}, sorted({*libraries, *usual}), scratch)
 
 
-def _nvidia_names(arguments: Sequence[str | Path], scratch: Path) -> set[str]:
+def _symbols(arguments: Sequence[str | Path], scratch: Path) -> set[str]:
     listing = run_tool([system_tool("nm"), "--portability", *arguments], scratch, "nm failed")
-    names = (re.split("[ @]", line)[0] for line in listing.splitlines())
-    return set(filter(_NVIDIA_NAME.fullmatch, names))
+    return {re.split("[ @]", line)[0] for line in listing.splitlines()}
+
+
+def _nvidia_names(arguments: Sequence[str | Path], scratch: Path) -> set[str]:
+    return set(filter(_NVIDIA_NAME.fullmatch, _symbols(arguments, scratch)))
 
 
 def _place_stand_in(names: set[str], libraries: Sequence[str], scratch: Path) -> None:

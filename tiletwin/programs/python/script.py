@@ -15,6 +15,7 @@ from tiletwin.simulator.ptx.syntax import PtxError
 
 def run_script(session: Session, script: Path, args: Sequence[str]) -> int:
     """Return the script's exit code."""
+    script = script.absolute()  # as `__file__` is in Python
     with (
         patched(session),
         patch.object(sys, "argv", [str(script), *args]),

@@ -110,6 +110,8 @@ Word ask(const char* name, std::initializer_list<Word> words) {
   memcpy(request.words, words.begin(), words.size() * sizeof(Word));
   backtrace(request.frames, FRAMES);
 
+  // What the program has printed must outlast a run that stops here. A fault may come in mid-print.
+  if (strcmp(name, "tiletwinFault")) fflush(stdout);
   pthread_mutex_lock(&turn);
   move_bytes(&request, sizeof request, true);
   Order order;
