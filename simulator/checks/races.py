@@ -299,8 +299,7 @@ class _Race:
             reason = "They are different lanes of one warp, and nothing orders them."
             if earlier.collective or later.collective or (earlier.volatile and later.volatile):
                 is_read_by_all = earlier.collective and not self._wrote
-                is_liberty = is_read_by_all or later.name == "tensor map copy"  # as in Triton
-                return _Verdict("note" if is_liberty else "warning", reason, _SYNCWARP)
+                return _Verdict("note" if is_read_by_all else "warning", reason, _SYNCWARP)
             return _Verdict("error", reason, _SYNCWARP)
         if all(self._knows_warp_of(agent) for agent in {agent for agent, _ in meetings}):
             return _Verdict(

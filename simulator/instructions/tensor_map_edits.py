@@ -81,6 +81,8 @@ def publish(d: Decoder) -> Action:
 
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, d.name)
+        # It is one operation of the warp's, which starts once every lane has come.
+        warp.clocks.synchronize(lanes, warp.clocks.release(lanes))
         sources, targets = (x.of_lane(warp, lanes) + offsets for x in (in_shared, in_global))
         data = load("shared", sources, CHUNK_BYTES, warp.access(site, movers))
         store("global", targets, data, warp.access(site, movers))

@@ -298,8 +298,12 @@ DRAIN = 'PTX("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::);
         (COPY + RELEASE + ACQUIRE, "__syncwarp();" + PUBLISH, ERROR),
         (COPY + RELEASE + ACQUIRE, "mbarrier_wait(full, 0);" + PUBLISH, set()),
         (COPY + RELEASE + ACQUIRE, DRAIN + PUBLISH, set()),
+        (COPY + RELEASE + ACQUIRE, "if (tid == 0) mbarrier_wait(full, 0);" + PUBLISH, set()),
     ],
-    ids=["published", "fenced", "no acquire", "no release", "in flight", "awaited", "drained"],
+    ids=[
+        *("published", "fenced", "no acquire", "no release", "in flight", "awaited", "drained"),
+        "awaited by one lane",
+    ],
 )
 def test_a_tensor_map_changes_only_between_copies_and_behind_its_fences(before, after, expected):
     kernel = f"""k(MAP first, TensorMap* live) {{
