@@ -12,11 +12,12 @@ from tests.tiletwin.cli.checking import run_check
 from tiletwin import hw, simulator
 
 FAULTS = Path(__file__).parents[2] / "examples" / "faults"
-ONLY_WARNINGS = ("17", "22")  # a tile off its period can be read rightly; conflicts are only slow
+ONLY_WARNINGS = ("17", "21")  # a tile off its period can be read rightly; conflicts are only slow
 SEEDS = range(6)
 
-each_fault = pytest.mark.parametrize(
-    "path", sorted(FAULTS.glob("*.cu")), ids=lambda path: path.stem
+each_fault, each_hopper_fault = (
+    pytest.mark.parametrize("path", sorted(FAULTS.glob(files)), ids=lambda path: path.stem)
+    for files in ("**/*.cu", "*.cu")
 )
 
 
@@ -33,12 +34,17 @@ def check(monkeypatch):
             return seen.run
 
         monkeypatch.setattr(simulator, "launch", watched)
+        monkeypatch.chdir(path.parent)
         command = re.search(r"// tiletwin check (.*)", path.read_text().replace("\\\n//", ""))[1]
         seen.exit_code = run_check(*shlex.split(command), *flags).exit_code
         return seen
 
-    monkeypatch.chdir(FAULTS)
     return run
+
+
+def test_the_readme_lists_every_example():
+    listed = re.findall(r"\]\((\w+\.cu)\)", (FAULTS / "README.md").read_text())
+    assert listed == sorted(path.name for path in FAULTS.glob("*.cu"))
 
 
 @each_fault
@@ -63,7 +69,7 @@ def test_no_seed_finds_anything_in_the_corrected_twin(check, path):
 
 
 @pytest.mark.hopper
-@each_fault
+@each_hopper_fault
 def test_the_corrected_twin_gives_the_simulators_bytes_on_a_gpu(check, path):
     def launch_on_the_gpu(source, **options):
         shape = {name: options[name] for name in ("grid", "block", "cluster") if name in options}

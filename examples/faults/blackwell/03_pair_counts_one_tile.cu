@@ -15,14 +15,14 @@ KERNEL pair(MAP matrix, float* out) {
 
   if (threadIdx.x == 0) {
     const bool leads = cluster_rank() == 0;
-    if (leads) mbarrier_arrive_expect_tx(full, (FIXED ? 2 : 1) * sizeof(Tile));
+    if (leads) mbarrier_arrive_expect_tx(full, (FIXED ? 2 : 1) * sizeof(Tile));  // <- phase
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  ".cta_group::2 [%0], [%1, {0, %2}], [%3];"
                  :: "r"(shared_address(&tile)), "l"(&matrix), "r"(cluster_rank() * ROWS),
                     "r"(address_in(0, &barriers[0])) : "memory");
     if (leads) {
       mbarrier_wait(full, 0);
-      multiply(tmem, tile);  // <- race
+      multiply(tmem, tile);
       tcgen05_commit(done, 0b11);
     }
   }

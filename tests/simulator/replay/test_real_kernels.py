@@ -22,7 +22,7 @@ from tiletwin.testing import assert_same_bits, hostile, hostile_quantized
 
 FAULTS = Path(__file__).parents[3] / "examples" / "faults"
 # The arguments of the other two are a strided view and an array of many gigabytes.
-COPYABLE = sorted(path for path in FAULTS.glob("*.cu") if path.name[:2] not in ("19", "21"))
+COPYABLE = sorted(path for path in FAULTS.glob("*.cu") if path.name[:2] not in ("19", "20"))
 
 
 def compared(call):

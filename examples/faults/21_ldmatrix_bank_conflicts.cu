@@ -1,7 +1,7 @@
 // ldmatrix reads 16 bytes from each of eight rows. Rows 128 bytes apart all start in one bank, and
 // the 32-byte swizzle spreads them over only two places. The answer is right, but slow.
 //
-// tiletwin check 22_ldmatrix_bank_conflicts.cu --block 32 --arg uint32:16x32 --arg uint32:32x4
+// tiletwin check 21_ldmatrix_bank_conflicts.cu --block 32 --arg uint32:16x32 --arg uint32:32x4
 #include "faults.cuh"
 
 constexpr int SWIZZLE = FIXED ? 128 : 32;

@@ -1,7 +1,7 @@
 // Three blocks are padded to four. The fourth block's values are zero, so its scale seems not to
 // matter; but whatever was left in that memory may be a NaN.
 //
-// tiletwin check 23_scale_padding_unwritten.cu --block 32 --arg float32:3x32 --arg float32:3 \
+// tiletwin check 22_scale_padding_unwritten.cu --block 32 --arg float32:3x32 --arg float32:3 \
 //     --arg int32=3 --arg float32:32
 #include "faults.cuh"
 

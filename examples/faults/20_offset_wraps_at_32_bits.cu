@@ -1,7 +1,7 @@
 // Row times stride passes 2^31 at row 61681, and wraps. Only the last CTA is run here, so nearly
 // all of the 2 GiB array is never touched and takes no memory.
 //
-// tiletwin check 21_offset_wraps_at_32_bits.cu --grid 61682 --cta 61681 --block 32 \
+// tiletwin check 20_offset_wraps_at_32_bits.cu --grid 61682 --cta 61681 --block 32 \
 //     --arg uint8:61682x34816:zeros --arg int32=34816
 #include "faults.cuh"
 

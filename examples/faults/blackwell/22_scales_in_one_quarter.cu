@@ -1,7 +1,7 @@
 // One warp stores the scales, and so fills only its own 32 lanes of tensor memory. The MMA needs a
 // copy in every quarter of the lanes, and whatever was left in the others may be a NaN.
 //
-// tiletwin check 23_scales_in_one_quarter.cu --gpu b200 --block 128 \
+// tiletwin check 22_scales_in_one_quarter.cu --gpu b200 --block 128 \
 //     --arg float8_e4m3fn:128x128:box=128x128:swizzle=128 --arg float32:128
 #define HAS_SCALES 1
 #include "small_tcgen05.cuh"
