@@ -27,9 +27,9 @@ def stops_at_the_end(case, monkeypatch):
     lines = (KERNELS / "blackwell/matmul.cu").read_text().splitlines()
     line = next(number for number, text in enumerate(lines, 1) if "tmem_free(" in text)
 
-    def launch(source, entry, **options):
+    def launch(entry, **options):
         stop_at = line if entry == "blackwell_matmul" else None
-        return simulator.launch(source, entry, stop_at=stop_at, **options)
+        return simulator.launch(entry=entry, stop_at=stop_at, **options)
 
     monkeypatch.setattr(binding, "launch", launch)
     run, stops = simulate(case), {}
