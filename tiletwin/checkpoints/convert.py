@@ -76,9 +76,9 @@ def quantize_checkpoint(
     for entry in entries.values():
         shards.setdefault(entry.path if is_folder else checkpoint.files[0], []).append(entry)
     specs = {shard: job.specs(members) for shard, members in shards.items()}
-    retyped = job.dtype_settings() if selection.for_loader else {}
+    typed = job.dtype_settings() if selection.for_loader else {}
     quantization = target.quantization_config(selection.kept_modules())
-    settings = retyped | {"quantization_config": quantization}
+    settings = typed | {"quantization_config": quantization}
     reports = {}
     total = sum(entry.nbytes for entry in entries.values())
     tally = Tally(total, progress)
@@ -98,7 +98,7 @@ def quantize_checkpoint(
     result.quantized_share = 1 - sum(entries[name].nbytes for name in selection.kept) / total
     result.untried_because = selection.why_untried()
     result.left_out = companions.left_out if companions else []
-    result.now_bfloat16 = bool(retyped)
+    result.now_bfloat16 = job.becomes_bfloat16
     return result
 
 
@@ -111,16 +111,19 @@ class _Job:
         self._maxima: dict[str, np.float32] = {}
         self._dtype_keys = [key for key in ("dtype", "torch_dtype") if key in source.config.model]
         named = [source.config.model[key] for key in self._dtype_keys]
-        self._model_dtypes = [
-            dtype for name in named for dtype in INPUT_TYPES if dtype.name == name
-        ]
+        dtypes = [dtype for name in named for dtype in INPUT_TYPES if dtype.name == name]
+        if selection.for_loader:
+            dtypes += [entry.dtype for name, entry in self.entries.items() if name not in self.kept]
+        self._dtype = dtypes[0] if dtypes else None
+        # The model must have the type of its decoded weights, or the two would clash.
+        self.becomes_bfloat16 = (
+            selection.for_loader and self.target.loads_only_as_bfloat16 and self._dtype != BFLOAT16
+        )
 
     def dtype_settings(self) -> dict[str, Any]:
-        """Make the model bfloat16 if its quantized weights will be, or their types would clash."""
-        dtypes = {self._model_dtype(e) for e in self.entries.values() if e.name not in self.kept}
-        if not self.target.loads_only_as_bfloat16 or dtypes == {BFLOAT16}:
-            return {}
-        return dict.fromkeys(self._dtype_keys or ["dtype"], "bfloat16")
+        """Name the model's type. A loader that had to guess might go by a float32 scale."""
+        name = "bfloat16" if self.becomes_bfloat16 else str(self._dtype)
+        return dict.fromkeys(self._dtype_keys or ["dtype"], name)
 
     def specs(self, entries: list[Entry]) -> dict[str, Spec]:
         specs: dict[str, Spec] = {}
@@ -155,8 +158,8 @@ class _Job:
         return self.target.specs(entry.name, entry.shape, self._model_dtype(entry))
 
     def _model_dtype(self, entry: Entry) -> DType:
-        """Return the type that a loader gives the weight: the config's, or else its own."""
-        return self._model_dtypes[0] if self._model_dtypes else entry.dtype
+        """Return the type that a loader gives the weight: the model's, or else its own."""
+        return entry.dtype if self._dtype is None else self._dtype
 
     def _shared_tensor_scale(self, name: str) -> float | None:
         """Scale fused weights by their joint maximum, reading them one at a time to find it."""

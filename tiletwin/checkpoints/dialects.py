@@ -96,6 +96,12 @@ DIALECTS = [
     replace(_GPTQ, name="awq", packing="awq"),
 ]
 
+# What configs call the packings of GPTQ and AWQ, and whether GPTQ's zero points are then one less.
+INT4_ORDERS = {
+    **dict.fromkeys(("", "gptq", "gemm", "auto_round:auto_gptq", "auto_round:auto_awq"), True),
+    **dict.fromkeys(("gptq_v2", "auto_round", "auto_round:gptqmodel"), False),
+}
+
 # Scales of the activations, which calibration leaves in a weight's module. Decoding needs none.
 INPUT_SCALES = (
     "input_scale",

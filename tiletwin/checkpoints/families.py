@@ -20,7 +20,7 @@ class ModelFamily:
     types: str
     linears: str  # the last word of each linear module in a numbered layer
     prefix: str = "model"  # what a model with a head puts before the names of its body
-    heads: str = "lm_head"  # linear modules that a file may lack, since they are tied or new
+    heads: str = "lm_head score"  # linear modules that a file may lack, as they are tied or new
     renames: tuple[tuple[str, str], ...] = ()  # a part of a name in the file, and in the model
     towers: str = ""  # the modules that read images, which stay wide
     stacks_experts: bool = False  # the loader decodes a layer's experts itself, into one tensor
@@ -35,7 +35,7 @@ class ModelFamily:
         """Return the names that a loader may know a module by, with a head and without."""
         names = {module, *(module.replace(old, new) for old, new in self.renames)}
         bare = {name.removeprefix(self.prefix + ".") for name in names}
-        if module == "lm_head":
+        if module in ("lm_head", "score"):
             return names
         return names | bare | {f"{self.prefix}.{name}" for name in bare}
 
@@ -74,7 +74,9 @@ FAMILIES = [
     ModelFamily(types="phi starcoder2", linears=_ATTENTION + "dense fc1 fc2 c_fc c_proj"),
     ModelFamily(types="opt", linears=_OPT),
     ModelFamily(types="bart", linears=_OPT, cannot_load=_ENCODER_DECODER),
-    ModelFamily(types="gpt_neox", linears=_FUSED_QKV, prefix="gpt_neox", heads="lm_head embed_out"),
+    ModelFamily(
+        types="gpt_neox", linears=_FUSED_QKV, prefix="gpt_neox", heads="lm_head embed_out score"
+    ),
     ModelFamily(types="bloom", linears=_FUSED_QKV, prefix="transformer"),
     ModelFamily(
         types="falcon",
@@ -125,25 +127,25 @@ FAMILIES = [
         types="bert",
         linears="query key value dense",
         prefix="bert",
-        heads="cls.predictions.decoder pooler.dense",
+        heads="cls.predictions.decoder pooler.dense classifier",
     ),
     ModelFamily(
         types="roberta xlm-roberta",
         linears="query key value dense",
         prefix="roberta",
-        heads="lm_head.decoder pooler.dense",
+        heads="lm_head.decoder pooler.dense classifier.dense classifier.out_proj",
     ),
     ModelFamily(
         types="modernbert",
         linears="Wqkv Wo Wi",
-        heads="decoder",
+        heads="decoder head.dense classifier",
         cannot_load={"packed": _READS_WEIGHT},
     ),
     ModelFamily(
         types="distilbert",
         linears="q_lin k_lin v_lin out_lin lin1 lin2",
         prefix="distilbert",
-        heads="vocab_projector",
+        heads="vocab_projector pre_classifier classifier",
     ),
 ]
 FAMILY_OF = {model_type: family for family in FAMILIES for model_type in family.types.split()}

@@ -69,6 +69,16 @@ class ModelConfig:
         return [(1, size) for size in sizes if isinstance(size, int) and size > 0]
 
     @property
+    def int4_order(self) -> str:
+        """What the config calls the packing of tensors that have GPTQ's or AWQ's names."""
+        if self.word("is_marlin_format") == "true":
+            return "marlin"
+        if (method := self.word("quant_method")) not in ("", "gptq", "awq"):
+            return self.word("packing_format") or method  # other methods borrow those names
+        order = self.word("checkpoint_format", "format", "version")
+        return "" if order[:1].isdigit() else order  # a library's version says nothing
+
+    @property
     def is_mixed(self) -> bool:
         """Whether layers are quantized in more ways than one on purpose."""
         return len(self.schemes) > 1 or self.word("quant_algo") == "mixed_precision"

@@ -9,7 +9,7 @@ import numpy as np
 
 from tiletwin.checkpoints import packing
 from tiletwin.checkpoints.container import CheckpointError, Entry
-from tiletwin.checkpoints.dialects import EXPONENTS, FLOATS, Dialect
+from tiletwin.checkpoints.dialects import EXPONENTS, FLOATS, INT4_ORDERS, Dialect
 from tiletwin.checkpoints.model_config import ModelConfig
 from tiletwin.reference.base.element_types import E4M3, E5M2, E8M0, FLOAT32, Array
 from tiletwin.reference.base.errors import TiletwinError
@@ -155,13 +155,11 @@ class QuantizedEntry:
     def _int4_shape(self, padded: tuple[int, ...]) -> tuple[int, ...]:
         """Return the weight's shape, and refuse other widths and orders under the same names."""
         if self.shape is None:
-            order = self.config.word("checkpoint_format", "format", "version")
-            bits = self.config.word("bits", "w_bit")
-            is_known = order in ("", "gptq", "gptq_v2", "gemm") or order[0].isdigit()
-            if not is_known or self.config.word("is_marlin_format") == "true":
+            order, bits = self.config.int4_order, self.config.word("bits", "w_bit")
+            if order not in INT4_ORDERS:
                 raise CheckpointError(
-                    f"the config says that it is packed for {order or 'marlin'!r}, but tiletwin "
-                    "reads GPTQ's own order and AWQ's gemm."
+                    f"the config says that it is packed for {order!r}, but tiletwin reads GPTQ's "
+                    "own order and AWQ's gemm."
                 )
             if bits not in ("", "4") and not self.config.word("dynamic"):
                 raise CheckpointError(f"it has {bits} bits, but tiletwin reads 4-bit integers.")
@@ -200,8 +198,7 @@ class QuantizedEntry:
 
     @property
     def stores_zero_points_less_one(self) -> bool:
-        is_second_version = self.config.word("checkpoint_format", "format") == "gptq_v2"
-        return self.dialect.packing == "gptq" and not is_second_version
+        return self.dialect.packing == "gptq" and INT4_ORDERS[self.config.int4_order]
 
     def _read_group_index(self, k: int, size: int, count: int) -> Array | None:
         """Return each column's group, unless the groups simply follow one another."""

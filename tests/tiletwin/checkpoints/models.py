@@ -97,6 +97,7 @@ def save_decoded(folder, wide, narrow):
 
 def load(folder, auto, **options):
     """Return a model, and the keys that its loader missed or had no use for."""
+    torch.manual_seed(0)  # for a new head
     model, info = auto.from_pretrained(folder, output_loading_info=True, **options)
     return model, {kind: sorted(keys) for kind, keys in info.items()}
 

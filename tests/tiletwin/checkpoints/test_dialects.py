@@ -76,10 +76,19 @@ def test_comfyuis_mark_is_also_found_in_the_metadata(tmp_path):
     assert_same_bits(Checkpoint(file)["model.fc.weight"].dequantize(), expected)
 
 
-def test_the_config_says_whether_gptqs_zero_points_are_one_less(tmp_path):
+@pytest.mark.parametrize(
+    ("config", "is_less"),
+    [
+        ({"quant_method": "gptq", "version": "0.7.1"}, True),
+        ({"checkpoint_format": "gptq_v2"}, False),
+        ({"quant_method": "auto-round", "packing_format": "auto_round:auto_gptq"}, True),
+        ({"quant_method": "auto-round", "packing_format": "auto_round"}, False),
+    ],
+)
+def test_the_config_says_whether_gptqs_zero_points_are_one_less(tmp_path, config, is_less):
     tensors, expected = stored("gptq")
-    tensors["fc.qzeros"] = tensors["fc.qzeros"] + 0x11111111
-    weight = open_folder(tmp_path, tensors, checkpoint_format="gptq_v2")["fc.weight"]
+    tensors["fc.qzeros"] = tensors["fc.qzeros"] + (0 if is_less else 0x11111111)
+    weight = open_folder(tmp_path, tensors, **config)["fc.weight"]
     np.testing.assert_array_equal(weight.dequantize().astype(expected.dtype), expected)
 
 
@@ -95,6 +104,7 @@ def test_a_zero_point_on_which_gptq_kernels_disagree_is_flagged(tmp_path):
     [
         ({}, {"bits": 8}, "8 bits"),
         ({}, {"checkpoint_format": "marlin"}, "packed for 'marlin'"),
+        ({}, {"quant_method": "paroquant"}, "packed for 'paroquant'"),
         ({"fc.qzeros": np.zeros((2, 8), np.int32)}, {}, "no other width"),
         ({"fc.qzeros": np.full((2, 4), 0x88888888, np.uint32).view(np.int32)}, {}, "gptq_v2"),
         ({"fc.g_idx": np.full(64, 2, np.int32)}, {}, "one of 2 groups"),

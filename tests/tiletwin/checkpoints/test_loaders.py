@@ -117,6 +117,29 @@ def test_a_model_loads_with_or_without_the_head_that_it_was_saved_with(
 
 
 @pytest.mark.peers
+@pytest.mark.parametrize("model_type", ["qwen3", "bert", "roberta", "distilbert"])
+def test_a_model_loads_under_a_new_classifier(models, tmp_path, model_type):
+    from transformers import AutoModelForSequenceClassification
+
+    wide, narrow = models.save_model(tmp_path / "wide", model_type), tmp_path / "narrow"
+    quantize_checkpoint(wide, narrow, "int4_1x32")
+    models.assert_loads_as_decoded(wide, narrow, AutoModelForSequenceClassification)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("target", ["deepseek", "nvfp4"])
+def test_a_model_whose_config_names_no_type_keeps_its_own(models, tmp_path, target):
+    wide, narrow = models.save_model(tmp_path / "wide", "gpt_neo"), tmp_path / "narrow"
+    config = json.loads((wide / "config.json").read_text())
+    del config["dtype"]  # and the file's first float will be a float32 scale
+    (wide / "config.json").write_text(json.dumps(config))
+    assert not quantize_checkpoint(wide, narrow, **TARGETS[target]).now_bfloat16
+    auto = models.model_class("gpt_neo")
+    assert models.load(narrow, auto)[0].dtype == models.torch.bfloat16
+    models.assert_loads_as_decoded(wide, narrow, auto)
+
+
+@pytest.mark.peers
 @pytest.mark.parametrize("target", ["deepseek", "nvfp4"])
 def test_a_vision_tower_stays_wide_under_its_older_names(models, tmp_path, target):
     wide = models.save_model(tmp_path / "wide", "llava", "float16")
