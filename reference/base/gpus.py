@@ -59,15 +59,18 @@ class Gpu:
 # For each capability, the KiB of shared memory in an SM, and the SMs of each card.
 _CARDS: dict[tuple[int, int], dict[str, int]] = {
     (70, 96): {"v100": 80},
-    (75, 64): {"t4": 40, "rtx2060": 30, "rtx2070": 36, "rtx2080": 46, "rtx2080ti": 68},
+    (75, 64): {"t4": 40, "rtx2060": 30, "rtx2070": 36, "rtx2080": 46, "rtx2080ti": 68}
+    | {"rtx2060super": 34, "rtx2070super": 40, "rtx2080super": 48},
     (80, 164): {"a100": 108, "a800": 108, "a30": 56},
     (86, 100): {"rtx3090": 82, "rtx3090ti": 84, "rtx3080": 68, "rtx3080ti": 80, "rtx3070": 46}
     | {"rtx3070ti": 48, "rtx3060": 28, "rtx3060ti": 38, "rtx3050": 20}
-    | {"a2": 10, "a10": 72, "a10g": 80, "a40": 84, "rtxa4000": 48, "rtxa5000": 64, "rtxa6000": 84},
+    | {"a2": 10, "a10": 72, "a10g": 80, "a40": 84, "rtxa4000": 48, "rtxa5000": 64, "rtxa6000": 84}
+    | {"rtxa2000": 26, "rtxa4500": 56},
     (87, 164): {"orin": 16},
     (89, 100): {"l40s": 142, "l40": 142, "l20": 92, "l4": 58, "rtx6000ada": 142, "rtx4090": 128}
     | {"rtx4080": 76, "rtx4080super": 80, "rtx4070": 46, "rtx4070super": 56, "rtx4070ti": 60}
-    | {"rtx4070tisuper": 66, "rtx4060": 24, "rtx4060ti": 34},
+    | {"rtx4070tisuper": 66, "rtx4060": 24, "rtx4060ti": 34, "rtx4090d": 114}
+    | {"rtx2000ada": 22, "rtx4000ada": 48, "rtx5000ada": 100},
     (90, 228): {"h100": 132, "h100pcie": 114, "h200": 132, "h800": 132, "h20": 78, "gh200": 132},
     (100, 228): {"b200": 148, "gb200": 152},
     (103, 228): {"b300": 148, "gb300": 152},
@@ -91,7 +94,10 @@ _ALIASES = {
 ARCHITECTURES = tuple(gpu for gpu in GPUS.values() if _ALIASES[f"sm{gpu.capability}"] is gpu)
 
 # The words of a product's name that change nothing that we model.
-_FILLER = re.compile(r"nvidia|geforce|tesla|jetson|agx|generation|sxm\d?|hbm\w*|\d+gb")
+_FILLER = re.compile(
+    r"nvidia|geforce|tesla|jetson|agx|generation|sxm\d?|hbm\w*|3e|\d+gb"
+    r"|blackwell|server|workstation|edition|max|q"
+)
 
 
 def find_gpu(gpu: str | Gpu) -> Gpu:

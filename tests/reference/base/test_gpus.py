@@ -21,6 +21,8 @@ from tiletwin.testing import assert_same_bits, hostile
         ("NVIDIA L4", "l4", "sm_89"),
         ("Tesla T4", "t4", "sm_75"),
         ("NVIDIA GeForce RTX 5070 Ti", "rtx5070ti", "sm_120a"),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "rtxpro6000", "sm_120a"),
+        ("NVIDIA RTX 4000 Ada Generation", "rtx4000ada", "sm_89"),
         ("NVIDIA GB10", "gb10", "sm_121a"),
     ],
 )
