@@ -18,6 +18,7 @@ FEATURES = (
     ("a debugger's breakpoints", "brkpt", ""),
     ("discarding cache lines", "discard", ""),
     ("TMA's im2col mode", "cp", "im2col im2col::w im2col::w::128 im2col_no_offs"),
+    ("asynchronous stores to global memory", "st.async red.async", "release"),
     ("a bulk copy's byte mask", "cp", "cp_mask"),
     ("stochastic rounding", "cvt", "rs"),
     ("an fma that treats TMA's NaN fill as zero", "fma", "oob"),
@@ -46,9 +47,10 @@ def refusal(instruction: Instruction) -> str | None:
 
 
 def _feature_of(instruction: Instruction) -> str | None:
-    for feature, modifiers in _MARKS.get(instruction.opcode, ()):
-        if not modifiers or not modifiers.isdisjoint(instruction.modifiers):
-            return feature
+    for opcode in (instruction.opcode, ".".join((instruction.opcode, *instruction.modifiers[:1]))):
+        for feature, modifiers in _MARKS.get(opcode, ()):
+            if not modifiers or not modifiers.isdisjoint(instruction.modifiers):
+                return feature
     callee = instruction.operands[1:2] if instruction.opcode == "call" else ()
     if callee and isinstance(callee[0], Symbol):
         name = callee[0].name

@@ -19,6 +19,7 @@ EXAMPLES = [
     ("im2col", f"{TENSOR}.im2col.{LOAD}, {{h}};"),
     ("im2col", f"{TENSOR}.im2col::w.{LOAD}, {{h, h}};"),
     ("byte mask", "cp.async.bulk.global.shared::cta.bulk_group.cp_mask [l0], [r0], 64, h;"),
+    ("stores to global", "red.async.release.gpu.global.add.u32 [l0], r0;"),
     ("stochastic", "cvt.rs.f16x2.f32 r0, r1, r2, r3;"),
     ("NaN fill", "fma.rn.oob.f16 h, h, h, h;"),
     ("wmma on", "wmma.load.a.sync.aligned.row.m8n8k32.s4 {r0}, [l0];"),
