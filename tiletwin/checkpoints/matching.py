@@ -47,8 +47,12 @@ def group_entries(entries: Mapping[str, Entry], config: ModelConfig) -> dict[str
 
     plain = {name: entry for name, entry in entries.items() if name not in claimed}
     modules: dict[str, list[Entry]] = defaultdict(list)
+    # A module's own weight explains its scales. Of stacked experts, a neighbour may have lost its.
+    owned = (weight for name, weight in weights.items() if name.endswith(".weight"))
+    explained = {part.name for weight in owned for part in weight.parts}
     for entry in entries.values():
-        modules[_module(entry.name)].append(entry)
+        if entry.name not in explained:
+            modules[_module(entry.name)].append(entry)
     for entry in plain.values():
         if _holds_codes(entry, modules[_module(entry.name)]):
             refused = _refuse_codes(entry, entries, modules[_module(entry.name)])

@@ -242,3 +242,9 @@ def test_a_weight_that_expects_a_smoothed_input_is_flagged(file):
     save(file, modelopt() | {"fc.pre_quant_scale": np.ones(32, BFLOAT16)})
     (flagged,) = (report for report in inspect_checkpoint(file) if report.problems)
     assert flagged.name == "fc.weight" and "must first be multiplied" in flagged.problems[0]
+
+
+def test_a_modules_own_integers_are_not_taken_for_the_codes_of_its_weights_scales(tmp_path):
+    index = np.ones((4, 4), np.int32)
+    file = save(tmp_path / "a.safetensors", deepseek() | {"fc.index": index})
+    assert np.array_equal(Checkpoint(file)["fc.index"], index)
