@@ -252,9 +252,8 @@ class TmaMap:
                 f"a tensor map of .{self.element} has no NaN to fill with. Fill with zeros, or use "
                 "a float type of 16 bits or more."
             )
-        if self.interleave and (
-            len(self.sizes) < 3 or (self.interleave == 2 != self.swizzle // 16)
-        ):
+        lacks_swizzle = self.interleave == 2 and self.swizzle != 32
+        if self.interleave and (len(self.sizes) < 3 or lacks_swizzle):
             raise InvalidValueError(
                 "an interleaved tensor map needs at least 3 axes, and a 32-byte interleave needs "
                 "the 32-byte swizzle."
