@@ -9,6 +9,8 @@ import numpy as np
 import typer
 
 from tiletwin import hw, reference, simulator
+from tiletwin.checkpoints import Checkpoint
+from tiletwin.checkpoints.weights import QuantizedEntry
 from tiletwin.cli.display import duration, print_table, progress_bar
 from tiletwin.cli.files import read_array, split_tensor_name
 from tiletwin.hw.lowering.matmul import require_kernels
@@ -155,7 +157,17 @@ def _problem(a: Array, b: Array, gpu: reference.Gpu, keywords: dict[str, Any]) -
 
 
 def _load(path: str, dtype: str | None) -> Array:
-    array = read_array(*split_tensor_name(path))
+    file, name = split_tensor_name(path)
+    array = read_array(file, name)
+    if (
+        name
+        and array.itemsize == 1
+        and isinstance(Checkpoint(file).entries.get(name), QuantizedEntry)
+    ):
+        typer.echo(
+            f"note: {path} has scales beside it, which are left out: only its codes are "
+            "multiplied. For its values, pass Checkpoint's Quantized to matmul.\n"
+        )
     if array.dtype.type is np.void and not array.dtype.names:
         # numpy.save keeps only the size of bfloat16 and E4M3, so the bytes need their name back.
         named = BFLOAT16 if array.itemsize == 2 else as_dtype(dtype or "float32", "--dtype")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tiletwin.checkpoints.container import read_header
+from tiletwin.checkpoints.container import os_errors, read_header
 from tiletwin.reference.base.arrays import check_size
 from tiletwin.reference.base.element_types import E5M2, Array
 from tiletwin.reference.base.errors import InvalidValueError
@@ -19,6 +19,7 @@ HOW_TO_SAVE = (
 )
 _E5M2_HEADER = b"'descr': '<f1'"
 _NAMES_SHOWN = 8
+_FIRST_KEYS = {"--trace": b'"traceEvents"', "--json": b'version"'}
 
 
 def split_tensor_name(text: str) -> tuple[Path, str | None]:
@@ -78,8 +79,8 @@ def _read_npy(path: Path) -> Array:
 def check_output(path: Path, option: str, suffix: str, inputs: Iterable[Path]) -> None:
     """Refuse, before any work is done, a place where writing would fail or destroy something.
 
-    A launch file may read files that we never learn of, so only one with the output's usual
-    `suffix` is replaced.
+    A launch file may read files that we never learn of, so only one that looks like an earlier
+    output is replaced: it has the usual `suffix`, and a report or a trace begins as ours do.
     """
     if os.path.isdir(path) or not os.path.isdir(path.parent):
         raise InvalidValueError(
@@ -89,7 +90,11 @@ def check_output(path: Path, option: str, suffix: str, inputs: Iterable[Path]) -
         return
     if any(os.path.exists(file) and path.samefile(file) for file in inputs):
         raise InvalidValueError(f"{option} {path} would overwrite an input. Choose another name.")
-    if path.stat().st_size and path.resolve().suffix.lower() != suffix:
+    with os_errors("read", path), path.open("rb") as file:
+        start = file.read(64)
+    is_ours = path.resolve().suffix.lower() == suffix and _FIRST_KEYS.get(option, b"") in start
+    if start and not is_ours:
         raise InvalidValueError(
-            f"{option} {path} would overwrite a file that is not {suffix}. Choose another name."
+            f"{option} {path} would overwrite a file that {option} did not write. Choose another "
+            f"name that ends in {suffix}."
         )

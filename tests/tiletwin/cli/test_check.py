@@ -167,6 +167,16 @@ def test_a_trace_never_replaces_an_input(target):
     assert Path(target).read_bytes() == before
 
 
+def test_a_trace_replaces_an_earlier_trace_but_no_other_json():
+    Path("k.cu").write_text("__global__ void k() {}")
+    Path("sizes.json").write_text("[1, 2]")  # which a launch file might read
+    for _ in range(2):
+        run_check("k.cu", "--block", 1, "--trace", "trace.json")
+    with pytest.raises(InvalidValueError, match="would overwrite"):
+        run_check("k.cu", "--block", 1, "--trace", "sizes.json")
+    assert Path("sizes.json").read_text() == "[1, 2]"
+
+
 def test_a_waived_finding_is_counted_and_does_not_fail_the_command():
     Path("race.cu").write_text("__global__ void k(int* x) { x[0] = threadIdx.x; }")
     result = check("race.cu --block 2 --arg int32:1 --waive race:1")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from tests.tiletwin.checkpoints.files import deepseek, save
 from tiletwin import hw, reference, simulator
 from tiletwin.cli import compare, info, main
 from tiletwin.recorded import H100, Recording, digest
@@ -120,6 +121,13 @@ def test_safetensors_operands_keep_their_type(run, no_gpu, monkeypatch):
     code, out, _ = run("compare", "a.safetensors", "b.safetensors:layer.weight")
     assert (code, "note" in out) == (0, False)
     assert digest(reference.matmul(a, b, out_dtype="f32")) in out
+
+
+def test_a_weight_whose_scales_are_left_out_gets_a_note(run, no_gpu, monkeypatch):
+    monkeypatch.setattr(compare, "SIMULATOR_LIMIT", 0)
+    save("w.safetensors", deepseek())
+    code, out, _ = run("compare", *["w.safetensors:fc.weight"] * 2, "--transpose-b")
+    assert (code, "only its codes are multiplied" in out) == (0, True)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
