@@ -1,6 +1,7 @@
 """The race checker agrees with its plain twin, and both with the manual's litmus tests."""
 
 import os
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -14,9 +15,10 @@ IS_DEEP = os.environ.get("TILETWIN_TEST_PROFILE") == "deep"
 
 @pytest.mark.parametrize("share", range(10 if IS_DEEP else 1))  # for as many cores
 @settings(max_examples=10_000 if IS_DEEP else 100)
-@given(program=st.randoms(use_true_random=True).map(draw_program))
-def test_the_two_checkers_agree(share, program):
-    check_agreement(program)
+@given(seed=st.integers())
+def test_the_two_checkers_agree(share, seed):
+    # Hypothesis favours some seeds, so each share makes other programs of them.
+    check_agreement(draw_program(Random(f"{share} {seed}")))
 
 
 X, Y, FLAG, OTHER_FLAG = range(4)
