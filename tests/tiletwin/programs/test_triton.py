@@ -45,6 +45,7 @@ def test_tensors_are_where_a_script_put_them_until_the_block_ends(torch, tmp_pat
         assert not (host.is_cuda or there[0].cpu().is_cuda)
         there[0] += 1
         assert host.tolist() == [1, 1] and repr(there[0]) == "tensor([2., 2.], device='cuda:0')"
+        assert f"{there[0]} {there[0][0]:.1f}" == f"{there[0]!r} 2.0"
     assert torch.cuda.is_available() == was_available and not there[0].is_cuda
 
 

@@ -83,7 +83,8 @@ class CudaTensors(TorchFunctionMode):  # type: ignore[misc]
             return places[0] == "pinned"
         if func is _T.record_stream:
             return None
-        if func is _T.__repr__ and place == "cuda":
+        is_shown = func is _T.__repr__ or (func is _T.__format__ and args[0].dim() and not args[1])
+        if is_shown and place == "cuda":
             with self:  # so that it names the device
                 return torch._tensor_str._str(args[0], **kwargs)
         if func in (_T.to, _T.cuda, _T.cpu, _T.pin_memory, _T.type_as):
