@@ -26,6 +26,7 @@ from tiletwin.simulator.timing.assembler import (
     spaces_of,
 )
 from tiletwin.simulator.timing.effects import Awaited, Effect, Recorder
+from tiletwin.simulator.timing.lockstep import stand_in_for
 
 MAX_VISITS = 1_000_000
 
@@ -160,6 +161,11 @@ class Tracer:
         self.takes_tickets = any(
             kernel.steps[pc].instruction.name.startswith("atom.global.add") for pc in needed
         )
+        for pc, step in enumerate(kernel.steps):
+            if pc not in needed and (action := stand_in_for(step)):
+                steps[pc] = replace(step, run=action)
+                needed.add(pc)
+        kernel = replace(kernel, steps=list(steps))
         for span in segment_spans(kernel.steps):
             # A warp stops at the steps that run, and at those that a guard may switch off. It notes
             # the accesses that follow as it leaves, since no register changes before the next stop.

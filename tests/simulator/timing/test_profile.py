@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 
+from tests.simulator.kernels import source_of
 from tiletwin import reference, simulator
 from tiletwin.reference import InvalidValueError
 from tiletwin.simulator.timing.hardware import hardware_of
@@ -164,3 +165,26 @@ def test_each_tensor_core_does_a_matmuls_flops_and_stays_under_its_peak(gpu):
     assert 1 <= found.flops / (2 * 512**3) < 1.01  # the epilogue adds a few
     assert 0 < found.flops / found.seconds < found.peak_flops_per_second
     assert {"tensor cores"} <= found.utilization.keys()
+
+
+def test_one_thread_may_speak_for_its_warpgroup_once_its_wgmma_has_ended():
+    kernel = """k(float* y, int turns) {
+      __shared__ alignas(1024) int4 tile[256];
+      __shared__ uint64_t barrier;
+      tile[tid] = tile[tid + 128] = {};
+      fence_proxy_async();
+      const uint32_t next = set_up(barrier, 1);
+      uint64_t descriptor = shared_address(tile) >> 4 | 8 << 16 | 16ull << 32;
+      uint32_t sums[2] = {};
+      for (int turn = 0; turn < turns; ++turn) {
+        PTX("wgmma.fence.sync.aligned;"
+            "wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%0, %1}, %2, %2, 1, 1, 1, 0, 0;"
+            "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+            : "+r"(sums[0]), "+r"(sums[1]) : "l"(descriptor));
+        if (tid == 0) mbarrier_arrive(next);
+        mbarrier_wait(next, turn % 2);
+      }
+      y[tid] = sums[0] + sums[1];
+    }"""
+    args = [np.zeros(128, np.float32), np.int32(16)]
+    assert simulator.profile(source_of(kernel), "k", grid=1, block=128, args=args).seconds > 0
