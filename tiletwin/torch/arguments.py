@@ -8,6 +8,7 @@ traces, so they use no numpy.
 # mypy: allow-untyped-decorators
 
 import ast
+import ctypes
 import functools
 from typing import Any, NamedTuple
 
@@ -53,15 +54,28 @@ def operand_shape(tensors: list[Tensor], form: str) -> tuple[int, ...]:
     """Count an operand's elements, of which a byte may hold two."""
     words, shape = form.split(), tuple(tensors[0].shape)
     if words and words[0] in FOUR_BIT_FORMATS:
-        return (*shape[:-1], 2 * shape[-1] - ("odd" in words))
+        return (*shape[:-1], 2 * shape[-1] - int("odd" in words))
     return shape
 
 
 def write_options(options: dict[str, Any]) -> str:
     """Write keyword arguments as text, a line each."""
-    return "\n".join(
-        [_write_option(key, value) for key, value in options.items() if value is not None]
-    )
+    lines = []
+    for key, value in options.items():
+        if hasattr(value, "__dataclass_fields__"):
+            lines.append(_write_object(key, id(value)))
+        elif value is not None:
+            lines.append(_write_option(key, value))
+    return "\n".join(lines)
+
+
+@torch.compiler.assume_constant_result
+def _write_object(key: str, identity: int) -> str:
+    """torch 2.11 cannot pass a dataclass as a constant. It can its id, and guards on that.
+
+    The caller holds the object, so the id is still its address.
+    """
+    return _write_option(key, ctypes.cast(identity, ctypes.py_object).value)
 
 
 @torch.compiler.assume_constant_result
