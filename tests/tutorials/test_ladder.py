@@ -60,6 +60,16 @@ def test_wrong_bits_come_with_their_cause():
     assert "elements differ" in str(result)
 
 
+def test_slips_that_compile_do_not_pass():
+    assert changed(1, "float sum", "int sum").failed == ["Bits"]
+    assert "expression has no effect" in str(changed(1, "a[row * k + i]", "a[row, i]"))
+
+
+@pytest.mark.slow
+def test_a_block_must_outlive_its_stores():
+    assert "Findings" in changed(12, "tma_store_wait_read<0>();", "").failed
+
+
 def test_a_file_that_does_not_compile_or_lacks_a_constant_says_so():
     assert changed(1, "sum = 0;", "sum = 0").failed == ["Compile"]
     assert "must define SHARED_BYTES" in str(grade(7, STEPS[5].solution))
@@ -73,7 +83,7 @@ def test_an_unknown_step_is_refused():
 def test_the_command_exits_with_1_until_the_kernel_passes():
     command = [sys.executable, "-m", "tutorials.ladder", "1"]
     done = subprocess.run(command, cwd=LADDER.parents[1], capture_output=True, text=True)
-    assert (done.returncode, "no thread stored them" in done.stdout) == (1, True)
+    assert (done.returncode, "either no thread stored them" in done.stdout) == (1, True)
 
 
 @each(STEPS)

@@ -21,6 +21,15 @@ from .measuring import gpu_call, require_gpu, to_gpu
 from .steps import STEPS, Shape, Step, find_step
 
 MOST_FINDINGS = 3
+_COUNTED_NOTES = ("compiler", "lifetime")  # harmless in a library, but a slip in a step
+_COMPILE_ADVICE = (
+    "The mistake may be at the end of the line before the one that is named. In C++, // starts a "
+    "comment, and / divides."
+)
+_BITS_ADVICE = (
+    "Check each index against its array's number of columns, that every step along K is added "
+    "once, and that the sums are floats which start at zero."
+)
 
 
 class Check(NamedTuple):
@@ -75,7 +84,7 @@ def grade(step: int | str, kernel: str | Path | None = None) -> Grade:
     except hw.UnavailableError:
         raise  # with no compiler, nothing is known about the kernel
     except hw.CompileError as error:
-        checks = [Check("Compile", False, f"The file does not compile.\n{error}")]
+        checks = [Check("Compile", False, f"{error}\n{_COMPILE_ADVICE}")]
     except TiletwinError as error:
         text = f"The kernel cannot be launched as the step's page describes.\n{error}"
         checks = [Check("Launch", False, text)]
@@ -120,7 +129,8 @@ def _simulated(kernel: Kernel) -> list[Check]:
 
 def _faults(step: Step, run: simulator.Run) -> list[simulator.Finding]:
     """A waiver in the source does not mend a fault, so those count too."""
-    found = [x for x in (*run.findings, *run.waived) if x.severity != "note"]
+    found = [*run.findings, *run.waived]
+    found = [x for x in found if x.severity != "note" or x.kind in _COUNTED_NOTES]
     return [x for x in found if not (step.may_conflict and x.kind == "bank-conflict")]
 
 
@@ -128,9 +138,9 @@ def _findings(step: Step, run: simulator.Run) -> Check:
     if faults := _faults(step, run):
         shown = "\n\n".join(map(str, faults[:MOST_FINDINGS]))
         return Check("Findings", False, f"{len(faults)} to mend. Start at the top.\n{shown}")
-    others = {f"{x.severity}: {x.kind} at {[*x.where.chain()][-1]}": None for x in run.findings}
-    aside = " These are allowed here:" if others else ""
-    return Check("Findings", True, "\n".join([f"Nothing to mend.{aside}", *others]))
+    if any(x.kind == "bank-conflict" and x.severity != "note" for x in run.findings):
+        return Check("Findings", True, "Nothing to mend but bank conflicts, which are step 6.")
+    return Check("Findings", True, "Nothing to mend.")
 
 
 def _mismatch(problem: Problem, c: np.ndarray) -> str:
@@ -138,12 +148,13 @@ def _mismatch(problem: Problem, c: np.ndarray) -> str:
         row, column = np.argwhere(np.isnan(c))[0]
         return (
             f"{unwritten} of C's {c.size} elements are NaN, first at row {row}, column {column}.\n"
-            "C starts as NaNs, so most likely no thread stored them."
+            "C starts as NaNs, so either no thread stored them, or they come from unset values."
         )
     try:
         assert_same_bits(c, problem.expected(), (problem.a, problem.b), **problem.options)
     except AssertionError as difference:
-        return str(difference)
+        # The causes that it has ruled out are those of library kernels, and would only puzzle.
+        return re.sub("None of the usual causes.*", _BITS_ADVICE, str(difference), flags=re.DOTALL)
     return ""
 
 
@@ -153,7 +164,9 @@ def _speed(kernel: Kernel) -> Check:
     profile = predict(kernel, shape)
     par = predict(Kernel.read(step, step.solution), shape).seconds * step.slack
     text = f"{_rate(shape, profile.seconds)} at {_spelled(shape)}. Par is {_rate(shape, par)}."
-    return Check("Speed", profile.seconds <= par, f"{text}\n{profile.report(lines=2)}")
+    passed = profile.seconds <= par
+    _, _, reasons = profile.report(lines=2 if passed else 5).partition("\n\n")
+    return Check("Speed", passed, f"{text}\n{reasons}")
 
 
 def _measured(kernel: Kernel) -> Check:

@@ -32,8 +32,8 @@ class Problem:
     def random(cls, step: Step, shape: Shape) -> "Problem":
         (m, n, k), rng = shape, np.random.default_rng(0)
         if step.inputs == "float32":
-            # Sums of small integers are exact, so every order of adding them has the same bits.
-            a, b = (rng.integers(-50, 51, size).astype(np.float32) for size in ((m, k), (k, n)))
+            # These sums of eighths are exact, so every order of adding them has the same bits.
+            a, b = (rng.integers(-50, 51, size).astype("f4") / 8 for size in ((m, k), (k, n)))
             return cls(step, shape, a, b)
         a, b = (rng.standard_normal((rows, k), np.float32) for rows in (m, n))
         if step.inputs == "bfloat16":
