@@ -51,11 +51,55 @@ struct StripScales {
   }
 };
 
+// Where a box in shared memory keeps one output. A swizzle is an XOR of address bits, so the lane's
+// part and the block's part can be swizzled apart. The block's part is then a constant.
+INLINE uint32_t box_offset(int m, int n) {
+  return swizzle<BOX_SWIZZLE>((m * BOX_COLUMNS + n) * sizeof(OUT));
+}
+
+// Sends a staged box on without TMA. Each lane stores 16 bytes of a row at a time.
+INLINE void store_box(const Epilogue& epilogue, uint32_t box, Position corner) {
+  constexpr int VECTOR = 16 / sizeof(OUT), VECTORS = BOX_ROWS * BOX_COLUMNS / VECTOR;
+#pragma unroll
+  for (int turn = 0; turn < cdiv(VECTORS, WARP_THREADS); ++turn) {
+    const int element = (turn * WARP_THREADS + lane_index()) * VECTOR;
+    const int m = element / BOX_COLUMNS, n = element % BOX_COLUMNS;
+    if (VECTORS % WARP_THREADS && m >= BOX_ROWS) break;
+    const uint4 vector = shared_at<uint4>(box + box_offset(m, n));
+    OUT* target = epilogue.out.data + (corner.m + m) * epilogue.out.row_stride + corner.n + n;
+    if (epilogue.contains(corner.m + m, corner.n + n)) *reinterpret_cast<uint4*>(target) = vector;
+  }
+}
+
+// A thread's share of a box of 16-bit outputs.
+struct RoundedBox {
+  static constexpr int BLOCKS = (SWAPPED ? BOX_ROWS : BOX_COLUMNS) / 8;
+  uint32_t pairs[cdiv(BLOCKS, 2)][4];
+
+  // One stmatrix stores two blocks, as four 8 x 8 matrices, and can transpose them on the way.
+  INLINE void stage(uint32_t box) const {
+    const int r = lane_index() % 8, h = lane_index() / 8 % 2, second = lane_index() / 16;
+    const uint32_t mine =
+        SWAPPED ? box_offset(8 * second + r, 8 * h) : box_offset(8 * h + r, 8 * second);
+#pragma unroll
+    for (int j = 0; j < BLOCKS; j += 2) {
+      const uint32_t place = SWAPPED ? mine + box_offset(8 * j, 0) : mine ^ box_offset(0, 8 * j);
+      stmatrix<SWAPPED>(box + place, pairs[j / 2]);
+    }
+  }
+};
+
+// Where the outputs of a strip's block begin. `row` and `column` are of its first accumulator.
+INLINE Position block_corner(int row, int column, int block) {
+  if constexpr (SWAPPED) return {column + 8 * block, GATED ? row / 2 : row};
+  else return {row, (GATED ? column / 2 : column) + 8 * block};
+}
+
 template <int COLUMNS, class Sum = float>
 struct Strip {
   static constexpr int HALVES = GATED && SWAPPED ? 1 : 2;
   static constexpr int BLOCKS = GATED && !SWAPPED ? COLUMNS / 16 : COLUMNS / 8;
-  static constexpr int CHUNK_BLOCKS = (SWAPPED ? BOX_ROWS : BOX_COLUMNS) / 8;
+  static constexpr int CHUNK_BLOCKS = RoundedBox::BLOCKS;
   static constexpr int CHUNKS = BLOCKS / CHUNK_BLOCKS;
 
   const Sum (&sums)[COLUMNS / 2];
@@ -63,11 +107,7 @@ struct Strip {
   int row, column;  // of the first accumulator, as rows of the two operands
   StripScales<COLUMNS> scales = {epilogue, row, column};
 
-  // Where the outputs of a block begin.
-  INLINE Position corner(int block) const {
-    if constexpr (SWAPPED) return {column + 8 * block, GATED ? row / 2 : row};
-    else return {row, (GATED ? column / 2 : column) + 8 * block};
-  }
+  INLINE Position corner(int block) const { return block_corner(row, column, block); }
 
   // Where one of this thread's outputs lies within its block.
   static INLINE Position offset(int h, int e) {
@@ -114,38 +154,24 @@ struct Strip {
     }
   }
 
-  // Where a box in shared memory keeps one output.
-  static INLINE uint32_t box_offset(int m, int n) {
-    return swizzle<BOX_SWIZZLE>((m * BOX_COLUMNS + n) * sizeof(OUT));
-  }
-
   // The staged route: write one chunk as a swizzled box, whose rows can then leave whole.
   // Returns the corner of the box in the output.
   INLINE Position stage(int chunk, uint32_t box) const {
     constexpr bool IN_MATRICES = HAS_STMATRIX && sizeof(OUT) == 2 && HALVES == 2;
     const int first = chunk * CHUNK_BLOCKS;
-    if constexpr (IN_MATRICES && CHUNK_BLOCKS % 2 == 0) stage_matrices(first, box);
+    if constexpr (IN_MATRICES && CHUNK_BLOCKS % 2 == 0) rounded(chunk).stage(box);
     else if constexpr (SWAPPED) stage_singles(first, box);
     else stage_pairs(first, box);
     return corner(first);
   }
 
-  // A swizzle is an XOR of address bits, so in all three ways the lane's part and the block's part
-  // can be swizzled apart. The block's part is then a constant.
-
-  // One stmatrix stores two blocks, as four 8 x 8 matrices, and can transpose them on the way.
-  INLINE void stage_matrices(int first, uint32_t box) const {
-    const int r = lane_index() % 8, h = lane_index() / 8 % 2, second = lane_index() / 16;
-    const uint32_t mine =
-        SWAPPED ? box_offset(8 * second + r, 8 * h) : box_offset(8 * h + r, 8 * second);
+  INLINE RoundedBox rounded(int chunk) const {
+    RoundedBox box;
 #pragma unroll
-    for (int j = 0; j < CHUNK_BLOCKS; j += 2) {
-      uint32_t pairs[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) pairs[i] = pair(first + j + i / 2, i % 2);
-      const uint32_t place = SWAPPED ? mine + box_offset(8 * j, 0) : mine ^ box_offset(0, 8 * j);
-      stmatrix<SWAPPED>(box + place, pairs);
+    for (int i = 0; i < 2 * CHUNK_BLOCKS; ++i) {
+      box.pairs[i / 4][i % 4] = pair(chunk * CHUNK_BLOCKS + i / 2, i % 2);
     }
+    return box;
   }
 
   // Half a warp stores four rows of a float32 block at once, and the swizzle puts those in the same
@@ -184,20 +210,6 @@ struct Strip {
           shared_at<OUT>(box + place) = round_to<OUT>(differs == e ? x : y);
         }
       }
-    }
-  }
-
-  // Sends a staged box on without TMA. Each lane stores 16 bytes of a row at a time.
-  INLINE void store_box(uint32_t box, Position corner) const {
-    constexpr int VECTOR = 16 / sizeof(OUT), VECTORS = BOX_ROWS * BOX_COLUMNS / VECTOR;
-#pragma unroll
-    for (int turn = 0; turn < cdiv(VECTORS, WARP_THREADS); ++turn) {
-      const int element = (turn * WARP_THREADS + lane_index()) * VECTOR;
-      const int m = element / BOX_COLUMNS, n = element % BOX_COLUMNS;
-      if (VECTORS % WARP_THREADS && m >= BOX_ROWS) break;
-      const uint4 vector = shared_at<uint4>(box + box_offset(m, n));
-      OUT* target = epilogue.out.data + (corner.m + m) * epilogue.out.row_stride + corner.n + n;
-      if (epilogue.contains(corner.m + m, corner.n + n)) *reinterpret_cast<uint4*>(target) = vector;
     }
   }
 };

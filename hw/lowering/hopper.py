@@ -61,6 +61,7 @@ def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
     defines = _plan_defines(plan) | output.strip_defines(config.AB_swapped, staging)
     defines |= _instruction_defines(plan, a.mn_major, b.mn_major)
     defines |= {"A_PLAN": a.constants, "B_PLAN": b.constants, "PDL_WAIT": waits}
+    defines["HOLDS_TILE"] = staging is not None and _holds_tiles(plan, output, clusters)
     if plan.packed_format:
         defines |= widening_defines(plan.packed_format, views.b.scales, problem.a_type)
     program.launches.append(
@@ -80,6 +81,13 @@ def lower_wgmma(program: Program, output: Output, config: MatmulConfig) -> None:
             buffers=plan.shared_memory.buffers,
         )
     )
+
+
+def _holds_tiles(plan: WgmmaPlan, output: Output, clusters: int) -> bool:
+    """It pays if a CTA has a next tile, and the epilogue needs no registers for a whole array."""
+    tiles = math.prod(plan.config.grid_dim(output.problem.m, output.problem.n))
+    reads_an_array = any(isinstance(x, View) for x in (output.views.residual, output.views.scale))
+    return plan.can_hold_a_tile and tiles > clusters * plan.cluster_size and not reads_an_array
 
 
 def _load(
@@ -114,6 +122,8 @@ def _load(
     major: Major = "mn" if mn_major else "k"
     tile = operand_tile(operand.rows, ROW_BYTES // size, size, major, ROW_BYTES)
     descriptor = descriptor_for(tile, major)
+    if name == "a" and plan.is_short:  # wgmma reads the same 8 rows eight times
+        descriptor = replace(descriptor, stride_byte_offset=0)
     memory = {buffer.name: buffer.offset for buffer in plan.shared_memory}
     constants = {
         "offset": memory[name],

@@ -14,6 +14,7 @@ from tiletwin.reference.kernels.hopper.plan import WgmmaPlan
 from tiletwin.reference.scaling.formats import UINT8
 
 CLEARING_THREADS = 256
+ONE_WAVE_BAND = 8  # rows of tiles
 _NO_RUNS: Argument = (None, None, *map(np.uint32, (0, 0, 0)))
 
 
@@ -26,10 +27,14 @@ def lower_schedule(program: Program, output: Output, plan: WgmmaPlan) -> tuple[A
     slab_tiles = down if config.AB_swapped else across
     tiles = problem.most_slabs(plan.slab_rows) * slab_tiles
     resident = min(tiles * partitions // cluster_k, plan.resident_clusters(problem.gpu))
+    if config.tile_schedule == "cooperative" and not problem.is_ragged:
+        resident = _fewest_clusters(tiles * partitions // cluster_k, resident)
     clusters = tiles if cluster_k > 1 else resident  # the partial sums leave no ring to run on
     if problem.is_ragged and not config.AB_swapped:
         down *= 2  # so that a group which is larger than most is not cut into slivers
     square = math.sqrt(resident * (bn * cluster_n) / (bm * cluster_m))
+    if tiles <= resident:  # then a band only decides which tiles the SMs of one GPC share
+        square = min(square, ONE_WAVE_BAND)
     band = cdiv(down, max(1, round(down / square)))
     partition_depth = config.k_slices(problem.k)[0][0].stop
     gate_stride, h_stride = pair_rows(problem, View.dense("w", UINT8, (problem.n,)), -1).strides
@@ -38,6 +43,11 @@ def lower_schedule(program: Program, output: Output, plan: WgmmaPlan) -> tuple[A
     streams = config.tile_schedule == "stream_k"
     runs = _runs(program, output, plan, tiles, clusters) if streams else _NO_RUNS
     return (*work, runs), clusters
+
+
+def _fewest_clusters(jobs: int, room: int) -> int:
+    """Spread the jobs evenly over as many waves as they need anyway, which eases the load on L2."""
+    return cdiv(jobs, cdiv(jobs, room))
 
 
 def _runs(program: Program, output: Output, plan: WgmmaPlan, tiles: int, teams: int) -> Argument:

@@ -40,6 +40,11 @@ class Staging:
         return self.box[1] * self.out_type.itemsize >= 16
 
     @property
+    def in_matrices(self) -> bool:
+        """Whether stmatrix can write a box, which takes 16-bit squares of 16 × 16."""
+        return self.out_type.itemsize == 2 and all(side % 16 == 0 for side in self.box)
+
+    @property
     def swizzle(self) -> int:
         """Swizzling at the width of a row puts the eight rows of a store in different banks."""
         row_bytes = self.box[1] * self.out_type.itemsize

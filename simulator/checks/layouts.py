@@ -147,7 +147,12 @@ def _disagreement(tile: Tile, operand: OperandTile) -> str | None:
         if spacing % period == 0 and tile.row_bytes == period // 8:
             wrong &= line < 8
     if not wrong.any():
-        return None if is_distinct else "Its byte offsets make it read some bytes twice."
+        # A box of eight lines may serve as every group of eight, by a stride of 0.
+        repeats = descriptor.stride_byte_offset == 0 and tile.size == 8 * tile.row_bytes
+        is_meant = repeats and len(np.unique(chunks)) == chunks[:8].size
+        return (
+            None if is_distinct or is_meant else "Its byte offsets make it read some bytes twice."
+        )
     at = divmod(int(wrong.argmax()), wrong.shape[1])
 
     def element(row: int, byte: int) -> str:

@@ -17,6 +17,7 @@ from tiletwin.reference.calls.checking import check_matmul, check_swiglu
 from tiletwin.reference.kernels.blackwell import BlockScaledMatmulConfig, FusedSwiGLUMatmulConfig
 from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.family import Config
+from tiletwin.reference.kernels.hopper.plan import packed_depths, short_heights
 from tiletwin.reference.kernels.registry import configure, default_config
 from tiletwin.reference.problem import Problem
 from tiletwin.testing.values import hostile, hostile_quantized, names_a_format
@@ -172,6 +173,9 @@ def _wgmma_fields(pick: Pick, problem: Problem, fixed: Fields, partitions: int) 
     coarse = problem.order or partitioned or problem.a_type == INT8
     width = pinned[1] if pinned else _width(pick, 16 if coarse else 8)
     height = 64 * sharing * pick([1, 2] if consumers < 3 and width <= 64 else [1])
+    short = short_heights(problem, pick([False, bool(packed_depths(problem))]))
+    if short and (consumers, schedule) == (1, "cooperative") and pick(_NO_OR_YES):
+        height, cluster, partitioned = short[0], (1, 1, 1), False
     return {
         "mma_shape": (64, width, depth),
         "block_tile_shape": (height, width, 4 * depth),

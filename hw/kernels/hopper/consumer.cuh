@@ -3,7 +3,12 @@
 #include "hopper/scales.cuh"
 #include "hopper/wgmma.cuh"
 
-constexpr int ROW_BLOCKS = BM / TILE_CONSUMERS / WGMMA_M;  // down a consumer's share of a tile
+// A tile that is shorter than a wgmma spreads few rows over more SMs. Each warp keeps only the upper
+// half of its strip.
+constexpr bool SHORT_TILE = BM < WGMMA_M;
+constexpr int WARP_ROWS = SHORT_TILE ? STRIP_ROWS / 2 : STRIP_ROWS;
+
+constexpr int ROW_BLOCKS = cdiv(BM / TILE_CONSUMERS, WGMMA_M);  // down a consumer's share of a tile
 constexpr int QUADS = BN / 8;  // runs of four sums, in a thread's share of a block
 
 // A stage, as one consumer's wgmmas see it.
@@ -23,9 +28,9 @@ struct Consumer {
   ScaleBatch batch;
   int row = warp / WARPGROUP_WARPS % TILE_CONSUMERS * ROW_BLOCKS * WGMMA_M;  // of its share
 
-  // Where this warp's 16 rows of a block begin.
+  // Where this warp's rows of a block begin.
   INLINE int strip_row(int block) const {
-    return row + block * WGMMA_M + warp % WARPGROUP_WARPS * STRIP_ROWS;
+    return row + block * WGMMA_M + warp % WARPGROUP_WARPS * WARP_ROWS;
   }
 
   // The upper of this thread's two rows of a block. The other is 8 further down.

@@ -2,7 +2,8 @@
 #pragma once
 #include "hopper/consumer.cuh"
 
-INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& tile) {
+INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& tile,
+                     auto meanwhile) {
   if (tile.steps == 0) return;
   StageRing& ring = consumer.ring;
   StageRing previous = ring;
@@ -25,6 +26,7 @@ INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& t
     wgmma_wait<1>();
     if (step > 0) previous.release();
     previous = ring;
+    meanwhile();  // sends a part of the last tile on its way
   }
   wgmma_wait<0>();
   pin(sums);

@@ -28,7 +28,7 @@ struct BlockScales {
   }
 };
 
-INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& tile) {
+INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& tile, auto) {
   constexpr int PASSES = STAGE_TILES * ROW_BLOCKS;
   StageRing& ring = consumer.ring;
   Stage next;

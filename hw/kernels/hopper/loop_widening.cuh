@@ -7,6 +7,7 @@
 #include "hopper/widen.cuh"
 
 constexpr int PER_BYTE = A.per_coordinate;
+constexpr int HALVES = WARP_ROWS / 8;  // a short tile has zeros for row g + 8
 
 // A stage is an even number of passes, each over some steps along K of one block of rows.
 constexpr int STEPS = STAGE_TILES * TILE_STEPS;
@@ -28,6 +29,7 @@ struct Packed {
     const uint32_t mine = swizzle<A.row_bytes>(row * A.row_bytes + lane_index() % 4 * 2 / PER_BYTE);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
+      if (i % 2 >= HALVES) continue;
       const int byte = (step * 16 + i / 2 * 8) / PER_BYTE;
       const uint32_t chunk = weights + (mine ^ byte / 16 * 16);  // 16-byte chunks are swizzled
       const uint32_t address = chunk + i % 2 * 8 * A.row_bytes + byte % 16;
@@ -35,7 +37,7 @@ struct Packed {
     }
     if (step % SCALE_STEPS) return;
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
+    for (int h = 0; h < HALVES; ++h) {
       scales[h] = read_scales(consumer.row_scales(tile, row + 8 * h) + group * SCALE_BYTES);
       const uint32_t points = zero_points_address(consumer.ring, consumer.batch, row + 8 * h);
       zeros[h] = HAS_ZERO_POINTS ? shared_at<uint8_t>(points + group) : U4::ZERO_CODE;
@@ -47,17 +49,18 @@ INLINE void widen_fragment(Fragment& fragment, const Packed (&packed)[STEPS], in
   const Packed& first = packed[step / SCALE_STEPS * SCALE_STEPS];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
+    if (i % 2 >= HALVES) continue;
     const uint32_t zero = on_base(first.zeros[i % 2] * 0x00010001u, 0x007F007F);
     const uint32_t pair = widen_pair(packed[step].codes[i], zero);
-    fragment[i] = scale_pair(pair, first.scales[i % 2], step % SCALES_PER_READ);
+    fragment[i] = scale_pair(pair, first.scales[i % 2], step % SCALE_STEPS * 16 / SCALE_BLOCK);
   }
 }
 
-INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& tile) {
+INLINE void multiply(Sums (&sums)[ROW_BLOCKS], Consumer& consumer, const Tile& tile, auto) {
   if (tile.steps == 0) return;
   StageRing& ring = consumer.ring;
   StageRing previous = ring;
-  Fragment fragments[2][PASS_STEPS];  // one set is being widened while wgmma reads the other
+  Fragment fragments[2][PASS_STEPS] = {};  // one set is being widened while wgmma reads the other
   for (int step = 0; step < tile.steps; ++step, ring.advance()) {
     consumer.batch.advance(tile, step);
     const Stage stage = consumer.stage();

@@ -6,15 +6,17 @@
 //   (run ahead into the next tile)         at the end of K, store the tile
 //
 // The headers hold the variants: how tiles are dealt out (scheduler, stream_k, ping_pong), how a
-// split K is added up (cluster_sum), and the loop over K.
+// split K is added up (cluster_sum), the loop over K, and the way out (tile_store).
 //
 // Every constant in capitals comes from reference/kernels/hopper/plan.py, by way of hw/lowering/hopper.py.
 #include "hopper/cluster_sum.cuh"
 #include "hopper/consumer.cuh"
 #include "hopper/ping_pong.cuh"
 #include "hopper/stream_k.cuh"
+#include "hopper/tile_store.cuh"
 
-// Each of these defines multiply(), the consumer's loop over K.
+// Each of these defines multiply(), the consumer's loop over K. Only the chained one has
+// registers left for a held tile, and so uses its last argument.
 #if WIDENING
 #include "hopper/loop_widening.cuh"
 #elif PROMOTED
@@ -69,63 +71,6 @@ INLINE void produce(StageRing ring, auto schedule, const TensorMaps& maps) {
   }
 }
 
-// Sends a warp's strip out through its own slots, a box at a time. `boxes` counts those sent.
-template <class T>
-INLINE void store_staged(const Strip<BN, T>& strip, const TensorMap& map, const Group& group,
-                         uint32_t slots, int& boxes) {
-#pragma unroll
-  for (int chunk = 0; chunk < Strip<BN, T>::CHUNKS; ++chunk, ++boxes) {
-    const uint32_t slot = slots + uint32_t(boxes) % SLOTS * SLOT_BYTES;
-    tma_store_wait_read<SLOTS - 1>();  // the store that last used this slot has read it...
-    __syncwarp();                      // ...which only the lane that issued it knew
-    const Position corner = strip.stage(chunk, slot);
-    fence_proxy_async();
-    __syncwarp();
-    // TMA stops at the edge of the output, but not at the end of a group.
-    const bool overhangs = HAS_GROUPS && corner.m + BOX_ROWS > group.end;
-    if (overhangs && corner.m < group.end) strip.store_box(slot, corner);
-    if (elect_one()) {
-      if (!overhangs) tma_store(map, slot, corner.n, corner.m + group.out_shift);
-      tma_store_commit();
-    }
-  }
-}
-
-// One tile's way out. It is built before the main loop, which hides the wait for what it reads.
-struct TileStore {
-  const Output& output;
-  const Consumer& consumer;
-  const Tile& tile;
-  const Epilogue epilogue{output, tile.group};
-  StripScales<BN> scales[ROW_BLOCKS];
-
-  INLINE TileStore(const Output& output, const Consumer& consumer, const Tile& tile)
-      : output(output), consumer(consumer), tile(tile) {
-#pragma unroll
-    for (int block = 0; block < ROW_BLOCKS; ++block) {
-      scales[block] = {epilogue, tile.row + consumer.strip_row(block), tile.column};
-    }
-  }
-
-  template <class T>
-  INLINE void send(const T (&sums)[ROW_BLOCKS][BN / 2], const TensorMap& map, int& boxes) const {
-    const uint32_t slots = STAGING_OFFSET + consumer.warp * SLOTS * SLOT_BYTES;
-#pragma unroll
-    for (int block = 0; block < ROW_BLOCKS; ++block) {
-      const int row = consumer.strip_row(block);
-      if (CLUSTER_K > 1 && finisher_of(row) != tile.partition) continue;
-      const Strip<BN, T> strip{sums[block], epilogue, tile.row + row, tile.column, scales[block]};
-      if constexpr (STAGED) {
-        store_staged(strip, map, tile.group, consumer.ring.shared + slots, boxes);
-      } else {
-        Matrix<OUT> out = epilogue.out;  // in a workspace, each partition has a matrix of its own
-        if constexpr (CLUSTER_K == 1) out.data += tile.partition * out.row_stride * output.rows;
-        strip.store(out);
-      }
-    }
-  }
-};
-
 // A consumer with no rows in its group need not multiply, unless others will be waiting for it.
 constexpr bool MAY_SIT_OUT = HAS_GROUPS && !SWAPPED && CLUSTER_K == 1 && !PING_PONG;
 
@@ -133,7 +78,8 @@ INLINE void consume(StageRing ring, auto schedule, const TensorMap& out_map, con
   const int warp = warp_index() - WARPGROUP_WARPS;
   Consumer consumer{schedule.work, warp, ring};
   Turns turns{{ring.shared}, warp < WARPGROUP_WARPS};
-  int boxes = 0;
+  Outbox outbox{out_map, ring.shared + STAGING_OFFSET + warp * SLOTS * SLOT_BYTES};
+  HeldTile held{output, outbox};
 
   Tile tile;
   while (schedule.next(tile)) {
@@ -148,7 +94,7 @@ INLINE void consume(StageRing ring, auto schedule, const TensorMap& out_map, con
     const TileStore store(output, consumer, tile);
     Sums sums[ROW_BLOCKS] = {};
     if constexpr (STREAM_K) schedule.take_over(sums, consumer, tile);
-    multiply(sums, consumer, tile);
+    multiply(sums, consumer, tile, [&] { held.send_one(); });
     if constexpr (PING_PONG) turns.pass();
     if constexpr (STREAM_K) {
       if (schedule.hand_on(sums, consumer, tile)) continue;
@@ -157,11 +103,12 @@ INLINE void consume(StageRing ring, auto schedule, const TensorMap& out_map, con
     if constexpr (CLUSTER_K > 1) {
       float totals[ROW_BLOCKS][BN / 2];
       add_partitions(totals, sums, consumer, tile);
-      store.send(totals, out_map, boxes);
+      store.send(totals, held);
     } else {
-      store.send(sums, out_map, boxes);
+      store.send(sums, held);
     }
   }
+  held.send_the_rest();
   if constexpr (STAGED) tma_store_wait_read<0>();  // shared memory goes away with the CTA
 }
 
@@ -179,6 +126,9 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void hopper_matmul(
   if (warp == 0 && elect_one()) {
     prefetch_tensor_map(maps.a);
     prefetch_tensor_map(maps.b);
+    if constexpr (A.rows_per_scale > 0) prefetch_tensor_map(maps.a_scales);
+    if constexpr (B.rows_per_scale > 0) prefetch_tensor_map(maps.b_scales);
+    if constexpr (STAGED) prefetch_tensor_map(maps.out);
     ring.initialise();
     if constexpr (PING_PONG) Ring<TURN_RING>{ring.shared}.initialise();
     fence_mbarrier_init();

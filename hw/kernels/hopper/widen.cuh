@@ -22,6 +22,14 @@ INLINE uint32_t subtract_pairs(uint32_t x, uint32_t y) {
   return x;
 }
 
+// One half of a pair, in both halves. Spelled so, it becomes part of the instruction that uses it.
+INLINE uint32_t twice(uint32_t pair, int half) {
+  uint16_t halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(halves[half]));
+  return pair;
+}
+
 // x & mask | base. The compiler would spend an instruction on each constant.
 INLINE uint32_t on_base(uint32_t x, uint32_t mask) {
   asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(x) : "r"(mask), "r"(INTEGER_BASE));
@@ -61,8 +69,8 @@ INLINE uint32_t widen_pair(uint32_t codes, uint32_t zero) {
   }
 }
 
-// NVFP4 has a scale for every step, so four are read at once.
-constexpr int SCALES_PER_READ = is_same<Scale, ue4m3> ? 4 : 1;
+// FP4's blocks are short, so the scales of a whole tile of K are read at once.
+constexpr int SCALES_PER_READ = is_same<Scale, ue4m3> ? 4 : is_same<Scale, ue8m0> ? 2 : 1;
 
 INLINE uint32_t read_scales(uint32_t address) {
   constexpr int BYTES = SCALES_PER_READ * sizeof(Scale);
@@ -80,14 +88,15 @@ INLINE uint32_t scale_pair(uint32_t pair, uint32_t scales, int index) {
     return pair;
   } else if constexpr (is_same<S, ue8m0>) {
     // The byte is a bfloat16's exponent, but 0 means 2^-127, and 255 means NaN: infinity * 0.
-    uint32_t scale = max(scales * 0x00800080u, 0x00400040u);
-    asm("fma.rn.bf16x2 %0, %0, %1, %0;" : "+r"(scale) : "r"(0));
-    return multiply_pairs(pair, scale);
+    uint32_t two = __byte_perm(scales, 0, 0x4140) << 7;
+    asm("max.bf16x2 %0, %0, %1;" : "+r"(two) : "r"(0x00400040));
+    asm("fma.rn.bf16x2 %0, %0, %1, %0;" : "+r"(two) : "r"(0));
+    return multiply_pairs(pair, twice(two, index));
   } else if constexpr (is_same<S, ue4m3>) {
     const uint32_t two = widen_fp8<E4M3>((scales & 0x7F7F7F7F) >> index / 2 * 16);
-    return multiply_pairs(pair, __byte_perm(two, 0, index % 2 ? 0x3232 : 0x1010));
+    return multiply_pairs(pair, twice(two, index % 2));
   } else if constexpr (is_same<S, Wide>) {
-    return multiply_pairs(pair, __byte_perm(scales, 0, 0x1010));
+    return multiply_pairs(pair, twice(scales, 0));
   } else {
     float scale = __uint_as_float(scales);
     if constexpr (sizeof(S) == 2) scale = to_floats<S>(scales).x;

@@ -42,7 +42,7 @@ INLINE void store_staged(const Strip<WN>& strip, uint32_t slot) {
   for (int chunk = 0; chunk < Strip<WN>::CHUNKS; ++chunk) {
     const Position corner = strip.stage(chunk, slot);
     __syncwarp();
-    strip.store_box(slot, corner);
+    store_box(strip.epilogue, slot, corner);
     __syncwarp();  // before the next chunk overwrites the slot
   }
 }

@@ -14,9 +14,11 @@ from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.hopper.cost import Tiling, count_tiles, estimate, keeps_packed
 from tiletwin.reference.kernels.hopper.plan import (
+    SHORT_ROWS,
     WGMMA_M,
     WgmmaPlan,
     packed_depths,
+    short_heights,
 )
 from tiletwin.reference.kernels.promotion import promotes
 from tiletwin.reference.problem import Problem
@@ -24,7 +26,7 @@ from tiletwin.reference.problem import Problem
 NEGLIGIBLE = 1200  # nanoseconds, beside the microseconds that any launch takes
 FEW_ROWS = 32  # they would leave most of a wgmma's 64 empty, so they become its N
 SPLIT_MARGIN = 1.05  # a split of K must win by more than the model is usually wrong
-MAX_TILES_AHEAD = 16  # of K. A deeper ring only takes longer to set up
+MAX_TILES_AHEAD = 16  # of K, or twice that of the smallest. More only take longer to set up
 
 _SHAPES = [(128, 2), (256, 2), (192, 3), (64, 1)]  # a tile's rows, and its consumers
 _REGISTERS = {1: 192, 2: 192, 3: 136}  # that a thread can fill without spilling, by consumers
@@ -70,10 +72,10 @@ def build(problem: Problem, t: Tiling) -> MatmulConfig:
         transpose_b=problem.transpose_b,
         block_tile_shape=(t.rows, t.columns, 4 * depth),
         mma_shape=(WGMMA_M, t.columns, depth),
-        num_pipeline_stages=MAX_TILES_AHEAD // t.k_group_size,
+        num_pipeline_stages=MAX_TILES_AHEAD * (2 if t.rows == SHORT_ROWS else 1) // t.k_group_size,
         num_consumer=t.consumers,
         num_k_partitions=t.partitions,
-        cluster_shape=(t.cluster_m, t.cluster_n, t.partitions),
+        cluster_shape=(t.cluster_m, t.cluster_n, 1 if t.workspace else t.partitions),
         partitioned_multicast=t.cluster_m * t.cluster_n > 1,
         tile_schedule="ping_pong" if t.ping_pong else "stream_k" if t.stream_k else "cooperative",
         AB_swapped=t.swapped,
@@ -92,7 +94,8 @@ def _suits_the_rows(problem: Problem, t: Tiling) -> Array:
     """Few rows become wgmma's N, which need be no wider than the larger groups are."""
     m = problem.typical_groups[1]
     most = 4 * m if problem.is_ragged else 2 * m
-    return np.where(t.swapped, t.columns <= max(most, 8), m > FEW_ROWS)
+    suits = np.where(t.swapped, t.columns <= max(most, 8), (m > FEW_ROWS) | (t.rows < WGMMA_M))
+    return suits & ((t.workspace == 0) | (problem.grouping is None))
 
 
 def _without_sizes(problem: Problem) -> Problem:
@@ -103,7 +106,23 @@ def _without_sizes(problem: Problem) -> Problem:
 @lru_cache(maxsize=256)
 def _table(problem: Problem, is_packed: bool) -> Array:
     tiles = _packed_tiles(problem) if is_packed else _tiles(problem)
-    return np.array([each for tile in tiles for each in _schedules(problem, tile, is_packed)])
+    dealt = [each for tile in tiles for each in _schedules(problem, tile, is_packed)]
+    return np.array([*dealt, *_short_tiles(problem, is_packed)])
+
+
+def _short_tiles(problem: Problem, is_packed: bool) -> Iterator[Tiling]:
+    """Yield tiles of fewer rows than a wgmma, which put more SMs to work on a narrow layer."""
+    if not problem.transpose_b or (packed_depths(problem) and not is_packed):
+        return
+    for rows in short_heights(problem, is_packed):
+        if is_packed:
+            group = packed_depths(problem)[-1] // 64
+            yield from (
+                Tiling(rows, n, 1, swapped=True, k_group_size=group) for n in (8, 16, 32, 64)
+            )
+        elif problem.batch_invariant:  # or else a split of K does better
+            for n, swapped in itertools.product((8, 16), (False, True)):
+                yield Tiling(rows, n, 1, swapped=swapped, k_group_size=4)
 
 
 def _tiles(problem: Problem) -> Iterator[Tiling]:
@@ -159,3 +178,7 @@ def _schedules(problem: Problem, tile: Tiling, is_packed: bool) -> Iterator[Tili
         yield tile._replace(consumers=2, ping_pong=True)
     if not problem.batch_invariant and max(tile.rows, tile.columns) <= 128:
         yield from (tile._replace(partitions=count) for count in _PARTITIONS)
+    # A cluster that both splits K and shares tiles is so large that it leaves SMs idle.
+    if not (problem.batch_invariant or is_packed) and tile.rows == 128 and tile.columns >= 128:
+        for down, count in itertools.product((1, 2), _PARTITIONS):
+            yield tile._replace(cluster_m=down, partitions=count, workspace=True)

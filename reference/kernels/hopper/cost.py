@@ -30,7 +30,8 @@ SHARED_WRITE = 0.056  # a row, by TMA
 STAGE_OVERHEAD = 16
 LONE_CONSUMER = 1.9  # a stage: nothing fills the gaps between its groups of wgmmas
 PROMOTION = 0.63  # a column, while a consumer adds
-WIDENING = 130  # 64 rows of packed weights
+WIDENED_ROW = 1.34  # of packed weights
+WIDENED_BLOCK = 44  # the wgmmas that take up to 64 of them
 LONE_WIDENING = 23  # more, when no other consumer hides its waits
 LATENCY = 700  # of a stage
 SM_ROW = 0.13  # into one SM
@@ -50,9 +51,12 @@ STORED_BOX = 7.7
 STORED_ELEMENT = 0.0038
 SWAPPED_ELEMENT = 0.038  # more, since each is staged by itself
 TILE_OVERHEAD = 28
+HELD_STORE = 0.5  # the part of all that which is left, if the tile can wait in registers
 CLUSTER_LAUNCH = 680
 CLUSTER_SUM = 560
 SUMMED_ELEMENT = 0.26
+REDUCTION = 3500  # the kernel that adds up a workspace
+REDUCED_ELEMENT = 0.0012
 HAND_OVER = 1800  # with the kernel that clears the flags
 HANDED_ELEMENT = 0.11
 STAGGER = 0.84  # more traffic, if a run is a whole tile longer than one
@@ -71,11 +75,12 @@ class Tiling(NamedTuple):
     consumers: Any
     cluster_m: Any = 1
     cluster_n: Any = 1
-    partitions: Any = 1  # of K, within the cluster
+    partitions: Any = 1  # of K
     swapped: Any = False
     k_group_size: Any = 1
     ping_pong: Any = False
     stream_k: Any = False
+    workspace: Any = False  # a second kernel adds the partitions, and not the cluster
 
 
 def keeps_packed(problem: Problem) -> bool:
@@ -101,9 +106,11 @@ def estimate(problem: Problem, t: Tiling) -> Array:
     """Predict the nanoseconds that depend on the tiling."""
     groups, m = problem.typical_groups
     down, across = count_tiles(problem, t)
-    size = t.cluster_m * t.cluster_n * t.partitions
-    clusters, room = max(groups, 1) * down * across, resident_clusters(problem.gpu, size)
-    room = np.where(t.partitions > 4, np.maximum(room * 7 // 8, 1), room)  # these pack worse still
+    cluster_k = np.where(t.workspace, 1, t.partitions)
+    size = t.cluster_m * t.cluster_n * cluster_k
+    clusters = max(groups, 1) * down * across * (t.partitions // cluster_k)
+    room = resident_clusters(problem.gpu, size)
+    room = np.where(cluster_k > 4, np.maximum(room * 7 // 8, 1), room)  # these pack worse still
     is_cut = np.logical_and(t.stream_k, clusters > room)
     waves = np.where(is_cut, clusters / room, np.ceil(clusters / room))
     k_bytes = problem.k * problem.a_type.itemsize
@@ -143,33 +150,42 @@ def estimate(problem: Problem, t: Tiling) -> Array:
     store = (
         TILE_OVERHEAD + boxes * STORED_BOX + area * (STORED_ELEMENT + t.swapped * SWAPPED_ELEMENT)
     )
-    store = store + (t.partitions > 1) * (CLUSTER_SUM + area * SUMMED_ELEMENT)
+    store = store + (cluster_k > 1) * (CLUSTER_SUM + area * SUMMED_ELEMENT)
     loop = steps * step
-    tiles = np.where(
-        t.ping_pong, waves * np.maximum(loop, store) + 2 * store, waves * (loop + store)
-    )
+    exposed = store * np.where(_holds_its_tile(problem, t, is_packed), HELD_STORE, 1)
+    in_turn = waves * loop + (waves - 1) * exposed + store
+    tiles = np.where(t.ping_pong, waves * np.maximum(loop, store) + 2 * store, in_turn)
 
     # An operand that one cluster reads alone streams past L2. Any other must wait there.
     loaded = height * packing * (1 + REREAD * (1 - 1 / across))
     loaded = loaded + width * (1 + np.where(size == 1, REREAD_TOGETHER, REREAD) * (1 - 1 / down))
     extras = stage_rows * t.k_group_size * FIRST_ROW + CLUSTER_LAUNCH * (size > 1)
     extras = extras + t.stream_k * (HAND_OVER + area * HANDED_ELEMENT)
+    extras = extras + t.workspace * (REDUCTION + t.partitions * m * problem.n * REDUCED_ELEMENT)
     dram = groups * loaded * k_bytes * DRAM_BYTE
     return np.asarray((tiles**DRAM_OVERLAP + dram**DRAM_OVERLAP) ** (1 / DRAM_OVERLAP) + extras)
 
 
 def _multiply(problem: Problem, t: Tiling, stage_rows: Array, is_packed: bool) -> Array:
     """The consumers' time for one tile of K. A narrow wgmma waits for its operands."""
-    blocks = t.rows // WGMMA_M
+    blocks = np.ceil(t.rows / WGMMA_M)
     alone = np.logical_or(t.consumers == 1, t.ping_pong)
     tensor_cores = blocks * 4 * np.maximum(t.columns / 2, SHORTEST_WGMMA) * TENSOR_CYCLE
     read = blocks * (t.columns + (0 if is_packed else WGMMA_M))
     time = _slowest(tensor_cores, read * SHARED_READ + stage_rows * SHARED_WRITE)
     if is_packed:
-        time = _slowest(time, blocks * (WIDENING + alone * LONE_WIDENING))
+        time = _slowest(
+            time, t.rows * WIDENED_ROW + blocks * (WIDENED_BLOCK + alone * LONE_WIDENING)
+        )
     if promotes("wgmma", problem):  # other consumers have the tensor cores meanwhile
         time = time + PROMOTION * blocks * t.columns / np.where(alone, 1, t.consumers**2)
     return np.asarray(time + (STAGE_OVERHEAD + alone * LONE_CONSUMER) / t.k_group_size)
+
+
+def _holds_its_tile(problem: Problem, t: Tiling, is_packed: bool) -> Array:
+    """Roughly `WgmmaPlan.can_hold_a_tile`, for many tilings at once."""
+    is_plain = problem.out_type.itemsize == 2 and not (is_packed or promotes("wgmma", problem))
+    return np.asarray(is_plain & (t.rows * t.columns <= 128 * 256))
 
 
 def _shared(receivers: Array) -> Array:

@@ -7,7 +7,15 @@ from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.kernels.config import MatmulConfig
 from tiletwin.reference.kernels.family import Chains, Family
 from tiletwin.reference.kernels.hopper.choice import best_wgmma_config
-from tiletwin.reference.kernels.hopper.plan import GATE_ROWS, WgmmaPlan, accumulator_budget
+from tiletwin.reference.kernels.hopper.plan import (
+    GATE_ROWS,
+    SHORT_PACKED_ROWS,
+    SHORT_ROWS,
+    WGMMA_M,
+    WgmmaPlan,
+    accumulator_budget,
+    short_heights,
+)
 from tiletwin.reference.problem import Problem
 
 
@@ -36,6 +44,13 @@ class Hopper:
         if plan.gated and not config.AB_swapped:
             rule = f"SwiGLU pairs {GATE_ROWS} gate columns with {GATE_ROWS} up columns"
             require_axis("mma_shape", config.mma_shape, 1, range(16, 257, 16), rule)
+        if plan.is_short:
+            heights = [WGMMA_M, *short_heights(problem, bool(plan.packed_format))]
+            rule = (
+                f"a short tile has {SHORT_PACKED_ROWS} rows of packed weights or {SHORT_ROWS} of "
+                "anything else, and serves neither SwiGLU nor blockwise FP8"
+            )
+            require_axis("block_tile_shape", config.block_tile_shape, 0, sorted(heights), rule)
         if problem.is_blockwise:
             rule = "a stage of blockwise FP8 holds one block of K"
             require_one_of("k_group_size", config.k_group_size, [1], rule)

@@ -33,6 +33,8 @@ ROW_BYTES = 128  # a K tile is one row of the widest swizzle deep
 WARPGROUP_THREADS = 128
 SCALE_BATCH_BYTES = 16  # of each row of scales, which is the least that TMA moves
 TMA_ALIGNMENT = 128
+HELD_PLACE = 8  # registers that say where a held tile belongs
+SHORT_ROWS, SHORT_PACKED_ROWS = 8, 32  # the tiles that have fewer rows than a wgmma
 GATE_ROWS = 8  # for SwiGLU a tile holds 8 gate rows, then their 8 up rows, and so on
 
 # Registers a thread, (producer, consumer), by the number of consumers. An SM has 65,536.
@@ -70,6 +72,17 @@ def packed_depths(problem: Problem) -> list[int]:
     if not format.scales_whole_rows:
         deepest = min(deepest, SCALE_BATCH_BYTES // problem.b_scale_type.itemsize * format.block)
     return [depth for depth in (64, 128, 256) if depth <= deepest]
+
+
+def short_heights(problem: Problem, is_packed: bool) -> list[int]:
+    """List the heights of tile, below wgmma's own, that can serve a problem.
+
+    Packed weights come from registers, so each of the four warps can widen 8 rows in place of 16.
+    A descriptor can only repeat the same 8 rows, by a stride of 0.
+    """
+    if problem.order or problem.is_blockwise:
+        return []
+    return [SHORT_PACKED_ROWS if is_packed else SHORT_ROWS]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,7 +243,23 @@ class WgmmaPlan:
     def accumulators(self) -> int:
         """Registers that hold sums, in each thread of a consumer."""
         rows, columns, _ = self.config.warp_tile
-        return (rows // WGMMA_M + self.promoted) * WGMMA_M * columns // WARPGROUP_THREADS
+        return (cdiv(rows, WGMMA_M) + self.promoted) * WGMMA_M * columns // WARPGROUP_THREADS
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the tile has fewer rows than a wgmma."""
+        return self.config.block_tile_shape[0] < WGMMA_M
+
+    @property
+    def can_hold_a_tile(self) -> bool:
+        """Whether a tile's rounded outputs can wait in registers while the next one is summed."""
+        config, staging = self.config, self.staging
+        if not (staging and staging.in_matrices) or config.tile_schedule == "ping_pong":
+            return False
+        if self.promoted or self.packed_format:  # their loops use the spare registers
+            return False
+        pairs = self.accumulators // (4 if self.gated else 2)
+        return self.accumulators + pairs + HELD_PLACE <= accumulator_budget(config.num_consumer)
 
     @property
     def partial_sums(self) -> Buffer:
@@ -244,7 +273,7 @@ class WgmmaPlan:
     def staging(self) -> Staging | None:
         """How the output passes through shared memory, unless it leaves from registers."""
         config = self.config
-        if config.register_swiglu or config.needs_workspace:
+        if config.register_swiglu or config.needs_workspace or self.is_short:
             return None
         staging = Staging(
             columns=config.block_tile_shape[1],

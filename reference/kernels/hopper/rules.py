@@ -4,7 +4,13 @@ from typing import TYPE_CHECKING
 
 from tiletwin.reference.base.arguments import require, require_axis, require_one_of
 from tiletwin.reference.base.element_types import INT8
-from tiletwin.reference.kernels.hopper.plan import ROW_BYTES, WGMMA_M, accumulator_budget
+from tiletwin.reference.kernels.hopper.plan import (
+    ROW_BYTES,
+    SHORT_PACKED_ROWS,
+    SHORT_ROWS,
+    WGMMA_M,
+    accumulator_budget,
+)
 
 if TYPE_CHECKING:
     from tiletwin.reference.kernels.config import MatmulConfig
@@ -34,13 +40,16 @@ def check_wgmma(config: "MatmulConfig") -> None:
     sharing = config.consumers_a_tile
     rows = WGMMA_M * sharing
     rule = f"BM is at most 256, and {sharing} consumers each take whole blocks of {WGMMA_M} rows"
-    require_axis("block_tile_shape", block, 0, range(rows, 257, rows), rule)
+    is_plain = consumers == 1 and cluster == (1, 1, 1) and config.tile_schedule == "cooperative"
+    tall = list(range(rows, 257, rows))
+    short = [SHORT_ROWS, SHORT_PACKED_ROWS] if is_plain else []
+    require_axis("block_tile_shape", block, 0, short + tall, rule)
     require_axis("block_tile_shape", block, 1, [mma[1]], f"BN is the N of mma_shape {mma}")
     rule = f"BK is one swizzled row of {ROW_BYTES} bytes"
     require_axis("block_tile_shape", block, 2, [ROW_BYTES // size], rule)
     budget = accumulator_budget(consumers)
     rule = f"a consumer's thread has room for {budget} accumulators"
-    heights = [bm for bm in range(rows, 257, rows) if bm // rows * block[1] // 2 <= budget]
+    heights = short + [bm for bm in tall if bm // rows * block[1] // 2 <= budget]
     require_axis("block_tile_shape", block, 0, heights, rule)
     if (warp := config.warp_tile_shape) is not None:
         share = (block[0] // sharing, *block[1:])

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tiletwin import hw, reference
+from tiletwin.reference.calls.checking import check_matmul
 from tiletwin.testing import assert_same_bits
 
 pytestmark = pytest.mark.hopper
@@ -52,6 +53,31 @@ def test_each_replay_of_stream_k_waits_for_its_own_sums(torch):
         a.normal_()
         graph.replay()
         assert torch.equal(result, hw.matmul(a, b, WHOLE))
+
+
+@pytest.mark.parametrize("k", [64, 1000])
+@pytest.mark.parametrize("swapped", [False, True])
+def test_tiles_that_wait_in_registers_have_the_same_bits(torch, swapped, k):
+    a, b = normal(torch, 2100, k), normal(torch, 2504, k)
+    held = replace(WHOLE, c_type="bfloat16", AB_swapped=swapped)
+    assert_same_bits(hw.matmul(a, b, held), hw.matmul(a, b, WHOLE).bfloat16())
+
+
+@pytest.mark.parametrize(
+    "a_format, b_format, rows",
+    [
+        *((format, format, 8) for format in (None, "fp8_row", "int8_row")),
+        *((None, format, 32) for format in ("mxfp4", "nvfp4", "int4_1x32", "mxfp8", "int8_row")),
+    ],
+)
+def test_a_narrow_layers_short_tiles_have_the_bits_of_the_reference(
+    torch, a_format, b_format, rows
+):
+    a, b = normal(torch, 13, 8192), normal(torch, 250, 8192)
+    a, b = (hw.quantize(x, format) if format else x for x, format in [(a, a_format), (b, b_format)])
+    keywords = {"transpose_b": True, "out_dtype": "float32"}
+    assert check_matmul(a, b, gpu="h100", **keywords).config.block_tile_shape[0] == rows
+    assert_same_bits(hw.matmul(a, b, **keywords), reference.matmul(a, b, **keywords))
 
 
 @pytest.mark.parametrize("format", [None, "mxfp4"])

@@ -43,6 +43,35 @@ def test_the_ring_runs_on_from_tile_to_tile(k):
     assert_same_bits(simulator.matmul(a, b, config, sm_count=4), reference.matmul(a, b, config))
 
 
+@pytest.mark.parametrize("k", [64, 320])
+def test_a_held_tile_leaves_during_the_next_one_or_after_it(k):
+    """A warp holds three boxes of each of three tiles, and a tile takes one step or five."""
+    config = reference.MatmulConfig(mma_shape=(64, 48, 16), num_pipeline_stages=2)
+    a, b = hostile((130, k), "bfloat16", "normal"), hostile((k, 48), "bfloat16", "normal", 1)
+    result = simulator.matmul(a, b, config, sm_count=1, runs=(runs := []))
+    assert_same_bits(result, reference.matmul(a, b))
+    assert not runs[-1].findings
+
+
+@pytest.mark.parametrize(
+    "kind, rows, swapped", [("bfloat16", 8, False), ("bfloat16", 8, True), ("mxfp4", 32, True)]
+)
+def test_a_short_tile_stores_only_its_own_rows(kind, rows, swapped):
+    config = reference.MatmulConfig(
+        transpose_b=True,
+        mma_shape=(64, 16, 16),
+        block_tile_shape=(rows, 16, 64),
+        AB_swapped=swapped,
+    )
+    a = hostile((11, 128), "bfloat16", "normal")
+    b = (hostile if kind == "bfloat16" else hostile_quantized)((rows + 4, 128), kind, "normal", 1)
+    result = simulator.matmul(a, b, config, runs=(runs := []))
+    assert_same_bits(result, reference.matmul(a, b, transpose_b=True))
+    assert not runs[-1].findings
+    with pytest.raises(reference.InvalidValueError, match="neither SwiGLU"):
+        reference.swiglu(a, b, config=config, order="gate_up")
+
+
 @pytest.mark.parametrize("cluster", [(1, 1, 3), (2, 1, 2), (1, 1, 8)])
 def test_a_cluster_adds_the_partitions_as_the_second_kernel_would(cluster):
     """With eight partitions, some are empty and some CTAs finish no strip."""

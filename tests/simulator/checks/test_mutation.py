@@ -41,6 +41,9 @@ CALLS = {
     "ping-pong": lambda seed: product(
         256, 128, 256, seed=seed, num_consumer=2, tile_schedule="ping_pong", **WGMMA
     ),
+    "held tile": lambda seed: product(
+        192, 256, 128, seed=seed, mma_shape=(64, 256, 16), num_pipeline_stages=2
+    ),
     "groups": lambda seed: partial(
         simulator.grouped_matmul,
         hostile((40, 256), "bfloat16", "normal"),

@@ -35,6 +35,15 @@ def test_the_default_keeps_most_sms_busy(m, n):
     assert m * n > 0.8 * waves * SMS * math.prod(config.block_tile_shape[:2])
 
 
+@pytest.mark.parametrize("kind, n, rows", [("bfloat16", 256, 8), ("mxfp4", 4096, 32)])
+def test_a_narrow_layer_gets_short_tiles_and_a_wide_one_does_not(kind, n, rows):
+    a, narrow, wide = (
+        placeholder(x, (y, 8192)) for x, y in [("bf16", 16), (kind, n), (kind, 8192)]
+    )
+    configs = [check_matmul(a, b, gpu="h100", transpose_b=True).config for b in (narrow, wide)]
+    assert [config.block_tile_shape[0] for config in configs] == [rows, 64]
+
+
 @pytest.mark.parametrize("gated", [False, True])
 @pytest.mark.parametrize(
     "kinds",
