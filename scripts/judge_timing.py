@@ -6,11 +6,12 @@ python -m scripts.judge_timing [--held-out | --fitted]
 import argparse
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import permutations
 from typing import NamedTuple
 
-from tests.simulator.timing.corpus.launches import CASES, HELD_OUT, Case, measured
+from tests.simulator.timing.corpus.launches import CASES, HELD_OUT, Case, counted, measured
 
 
 class Result(NamedTuple):
@@ -18,6 +19,7 @@ class Result(NamedTuple):
     measured: float  # in microseconds
     predicted: float
     cpu_seconds: float
+    counters: dict[str, float]
 
     @property
     def error(self) -> float:
@@ -27,8 +29,18 @@ class Result(NamedTuple):
 def judge(cases: Iterable[Case]) -> Iterator[Result]:
     for case in cases:
         start = time.process_time()
-        predicted = 1e6 * sum(profile.seconds for profile in case.profiles())
-        yield Result(case, measured()[case.name], predicted, time.process_time() - start)
+        profiles = case.profiles()
+        predicted, cpu_seconds = 1e6 * sum(x.seconds for x in profiles), time.process_time() - start
+        yield Result(case, measured()[case.name], predicted, cpu_seconds, profiles[-1].counters)
+
+
+def counter_errors(results: list[Result]) -> dict[str, list[float]]:
+    """How far each of the model's counts is from Nsight Compute's, for each launch that has one."""
+    errors = defaultdict(list)
+    for result in results:
+        for name, real in counted().get(result.case.name, {}).items():
+            errors[name].append(abs(result.counters[name] / real - 1))
+    return errors
 
 
 def pairs(results: list[Result]) -> list[tuple[Result, Result]]:
@@ -63,6 +75,8 @@ def main() -> None:
         if errors := [abs(x.error) for x in results if (x.case.kernel in HELD_OUT) == is_held_out]:
             mean, worst = statistics.mean(errors), max(errors)
             print(f"{label}: {len(errors)} launches, mean error {mean:.1%}, worst {worst:.1%}")
+    for name, errors in counter_errors(results).items():
+        print(f"{name}: {len(errors)} launches, median error {statistics.median(errors):.1%}")
     print(f"Of {len(pairs(results))} pairs of versions, misordered: {misordered(results)}")
 
 

@@ -77,6 +77,7 @@ _SEQUENCES = {
     r"(ex2|lg2|rcp|sqrt|rsqrt)\.": ("xu", 1, 4),  # scaled, for the sake of subnormals
     r"(popc|clz|bfind|brev)\.": ("xu", 1, 1),
     r"cvt\.(.*\.)?(f64|f32\.[su](8|16|64)|[su]\d+\.b?f)": ("xu", 1, 1),
+    r"cvt\.f32\.f16$": ("fp16", 1, 1),  # an add of zero
     r"(mul|mad)\.(lo|hi)\.[su]64": ("imad", 3, 4),
     r"(mul|mad|dp\da|mul24|mad24)\.(.*\.)?[su]\d+$": ("imad", 1, 1),
     r".*\.f64$": ("fp64", 1, 1),

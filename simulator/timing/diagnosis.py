@@ -137,7 +137,8 @@ def _reason(code: Code, pc: int, kind: int) -> str:
     if kind == DEPENDENCY:
         return cost.stall
     if cost.unit in (Unit.L1, Unit.TMA):
-        return "LG throttle" if "global" in instruction.modifiers else "MIO throttle"
+        is_near = {"global", "local"}.isdisjoint(instruction.modifiers)
+        return "MIO throttle" if is_near else "LG throttle"
     return "not selected" if cost.unit in (Unit.ISSUE, Unit.FMA) else "math pipe throttle"
 
 
@@ -170,6 +171,11 @@ def _lines(found: Prediction, utilization: dict[str, float]) -> list[LineCost]:
             causes.append(
                 f"Uncoalesced access: the threads use {wanted / sectors:.0f} of each sector's "
                 f"{SECTOR_BYTES} bytes. Give neighbouring threads neighbouring addresses."
+            )
+        if not counts.local_steps.isdisjoint(pcs):
+            causes.append(
+                "Local memory: a thread's array stays in registers only if every index is a "
+                "constant. Unroll the loops over it, or put it in shared memory."
             )
         conflicts = counts.conflicts[pcs].sum()
         if conflicts > counts.wavefronts[pcs].sum() / 5:

@@ -18,7 +18,7 @@ from tiletwin.reference.base.occupancy import Occupancy, occupancy
 from tiletwin.simulator.core.kernel import Kernel
 from tiletwin.simulator.timing import sm
 from tiletwin.simulator.timing.assembler import assemble
-from tiletwin.simulator.timing.costs import PORT_BYTES, WAVEFRONT_BYTES, Unit
+from tiletwin.simulator.timing.costs import PORT_BYTES, WAVEFRONT_BYTES, Stream, Unit
 from tiletwin.simulator.timing.hardware import Hardware
 from tiletwin.simulator.timing.sampling import Samples
 from tiletwin.simulator.timing.traffic import Footprints, is_aligned
@@ -32,6 +32,7 @@ START_CYCLES = 300  # for the first instructions and the parameters to arrive
 FETCH_CYCLES = 2.0  # for each further instruction's first run
 LOADED_LATENCY = 500  # what DRAM's latency gains as it becomes fully busy
 QUEUE_DEPTHS = {Unit.L1: 32, Unit.TMA: 512, Unit.TENSOR: 64}
+ASYNCHRONOUS_TENSOR_DEPTH = 512  # a warp can queue a whole stage's wgmmas, and then stands aside
 THROTTLING = 0.35, 0.85  # the tensor cores' utilization at which it begins, and is complete
 USABLE_L2 = 0.45  # an H100's L2 has two halves, and what both use is kept in both
 DIRTY_SHARE = 0.3  # of the bytes that a cold L2 gives up, those that it has to write back
@@ -113,6 +114,8 @@ def predict(
     uses_tensor_cores = (work.steps["unit"][builder.flops > 0] == Unit.TENSOR).any()
     clock = hardware.tensor_clock_hz if uses_tensor_cores else hardware.clock_hz
     depths = np.array([QUEUE_DEPTHS.get(unit, 0) for unit in Unit], float)
+    if (work.steps["stream"] == Stream.TENSOR).any():
+        depths[Unit.TENSOR] = ASYNCHRONOUS_TENSOR_DEPTH
     setup = sm.Setup(
         resident=resident,
         ranks=ranks,

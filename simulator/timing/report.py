@@ -18,9 +18,11 @@ LIMITS = {
     "ALU pipe": "Logic, shifts and comparisons run at half rate. Simplify the indexing.",
     "FP64 pipe": "Use float32 where you can. A constant such as 0.5 needs its f.",
     "special functions": "exp, log, sin, sqrt, division and conversions share one slow pipe (XU).",
-    "shared memory": "Remove bank conflicts, and reuse each loaded value more from registers.",
-    "L1": "Make a warp's threads touch neighbouring addresses, and reuse loaded values.",
-    "L2": "Fetch less: coalesce accesses, or use larger tiles, so that each byte is used more.",
+    "shared memory": "Reuse each loaded value more from registers, and mend any bank conflict "
+    "that is named below.",
+    "L1": "Reuse each loaded value more, and mend any uncoalesced access that is named below.",
+    "L2": "Use larger tiles, so that each byte is used more, and mend any uncoalesced load or "
+    "store that is named below.",
     "DRAM": "Only moving fewer bytes will help: use narrower types, or fuse kernels.",
     "atomics": "Many threads update the same address. Reduce within the warp or the CTA first.",
     "latency": "No unit is busy, as the warps mostly wait. Give each more independent work, "

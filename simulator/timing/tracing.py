@@ -47,6 +47,7 @@ class Visit(NamedTuple):
 class WarpTrace:
     cluster: "Trace"
     rank: int  # of its CTA in the cluster
+    number: int  # among all the warps that were traced
     visits: list[Visit] = field(default_factory=list)
     latest: dict[int, int] = field(default_factory=dict)  # the number of each segment's last visit
     turns: Counter[int] = field(default_factory=Counter)  # and how many it has had
@@ -227,8 +228,8 @@ class Tracer:
 
     def _meet(self, warp: Warp) -> WarpTrace:
         trace = self.traces[warp.cta.cluster.serial]
-        own = trace.warps[warp.cta.rank, warp.index] = WarpTrace(trace, warp.cta.rank)
-        self._own[warp] = own
+        own = self._own[warp] = WarpTrace(trace, warp.cta.rank, len(self._own))
+        trace.warps[warp.cta.rank, warp.index] = own
         warp.cta.next_loop_check = sys.maxsize  # that check would misread these steps
         return own
 

@@ -7,12 +7,15 @@ or wavefront, for each line that it touches, and fetches each sector whole, howe
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
+from tiletwin.reference.base.integers import cdiv
 from tiletwin.reference.layouts.banks import BANK_BYTES, ldmatrix_wavefronts, wavefronts
+from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.core.kernel import Step
 from tiletwin.simulator.machine.address_space import LaunchMemory
 from tiletwin.simulator.machine.regions import LOCAL_REGION, REGION_BITS, SHARED_REGION
@@ -26,7 +29,9 @@ NONE = -1  # in place of an address or a sector
 DRAM_SECTORS = 2  # DRAM is read 64 bytes at a time
 
 _IN_STEP = 0.6  # fitted: how often CTAs that share a byte all ask before it has come
-_SHARED_OFFSET = 2**24 - 1
+_TAGS = 4  # the lines that L1 can look up in one pass
+_SAME_LINES = 0.6  # of the samples' lines, counted apart, those that remain when they are pooled
+_SHARED_OFFSET, _LOCAL_OFFSET = 2**24 - 1, 2**19 - 1
 
 
 @dataclass
@@ -39,6 +44,7 @@ class Traffic:
     wanted_bytes: Array | None = None  # the part of those sectors that the lanes asked for
     lines: Array | None = None  # each is a request of its own
     atomics: Array | None = None  # how many operations L2 has to make one after another
+    is_local: bool = False
 
 
 def traffic_of(step: Step, uses: Sequence[Use], width: int | None) -> Traffic:
@@ -59,8 +65,9 @@ def traffic_of(step: Step, uses: Sequence[Use], width: int | None) -> Traffic:
         addresses, size = _fragment_pieces(instruction, addresses, uses)
     else:
         size = 16 if "matrix" in instruction.opcode else width or access_bytes(instruction)
-    if "local" in spaces:  # interleaved by lane, so always coalesced; taken to hit in L1
-        return Traffic(np.full(len(uses), max(size / BANK_BYTES, 1)))
+    if "local" in spaces:
+        words = _interleaved(addresses, size, uses)
+        return replace(_global(instruction, words, BANK_BYTES), is_local=True)
     return (_shared if "shared" in spaces else _global)(instruction, addresses, size)
 
 
@@ -76,6 +83,16 @@ def _addresses(step: Step, uses: Sequence[Use], operand: int) -> Array:
     if uses[0].values[operand].itemsize == 4:
         addresses &= 2**32 - 1
     return np.where([use.lanes.mask for use in uses], addresses, NONE)
+
+
+def _interleaved(addresses: Array, size: int, uses: Sequence[Use]) -> Array:
+    """Local memory is global memory in which each line holds one word of all a warp's lanes."""
+    words = (addresses[..., None] & _LOCAL_OFFSET) // BANK_BYTES + np.arange(cdiv(size, BANK_BYTES))
+    warps = np.array([use.warp.number for use in uses])[:, None, None]
+    lines = warps * (_LOCAL_OFFSET + 1) // BANK_BYTES + words
+    places = (lines * WARP_THREADS + np.arange(WARP_THREADS)[:, None]) * BANK_BYTES
+    places += LOCAL_REGION << REGION_BITS
+    return np.where(addresses[..., None] == NONE, NONE, places).reshape(len(uses), -1)
 
 
 def _fragment_pieces(wmma: Instruction, starts: Array, uses: Sequence[Use]) -> tuple[Array, int]:
@@ -111,12 +128,24 @@ def _global(instruction: Instruction, addresses: Array, size: int) -> Traffic:
     wanted = _count(distinct(addresses)) * size
     parts = np.hsplit(addresses, addresses.shape[1] // 8 if instruction.opcode == "wmma" else 1)
     lines = np.sum([_count(distinct(x // (SECTOR_BYTES * LINE_SECTORS))) for x in parts], axis=0)
-    traffic = Traffic(np.maximum(lines, wanted / WAVEFRONT_BYTES), 0, sectors, wanted, lines)
+    if instruction.opcode == "wmma":
+        passes = np.maximum(lines, wanted / WAVEFRONT_BYTES)
+    else:
+        passes = np.maximum(lines / _TAGS, _bank_passes(addresses, size))
+    traffic = Traffic(passes, 0, sectors, wanted, lines)
     if instruction.opcode in ("atom", "red"):
         # For integers, the assembler has a warp combine its lanes first.
         turns = _lanes_per_address(addresses) if ".f" in instruction.name else 1
-        traffic.atomics = _count(sectors) * turns
+        traffic.atomics = lines * turns
     return traffic
+
+
+def _bank_passes(addresses: Array, size: int) -> float:
+    """L1 has shared memory's banks. A few hundred runs of a step are enough for their mean."""
+    some = addresses[:: cdiv(len(addresses), 256)]
+    warps = some.reshape(len(some), WARP_THREADS, -1).transpose(0, 2, 1)
+    size = min(size, 16)
+    return wavefronts(warps // size * size, size, warps != NONE, store=True).count / len(some)
 
 
 def distinct(rows: Array) -> Array:
@@ -190,10 +219,11 @@ class Footprints:
                 moved *= 2  # a sector that is written in part has to be read first
             # A warp waits for its slowest load, and in the first wave for bytes that it shares.
             chance = moved / asked if is_random else max(2 * moved / asked, _IN_STEP / waves)
-            yield (
-                key,
-                Reuse(moved / asked, min(chance, 1), min(touched, size) / WAVEFRONT_BYTES, moved),
-            )
+            # CTAs that keep meeting on the same lines leave the rest of the array alone.
+            lines = _distinct_count({0: [*chain(*samples.values())]}, LINE_SECTORS)
+            if lines > _SAME_LINES * _distinct_count(samples, LINE_SECTORS):
+                lines = cdiv(int(min(touched, size)), WAVEFRONT_BYTES)
+            yield key, Reuse(moved / asked, min(chance, 1), lines, moved)
 
 
 def _distinct_count(samples: Mapping[int, list[Array]], grain: int) -> int:

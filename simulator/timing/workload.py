@@ -18,7 +18,8 @@ from tiletwin.simulator.timing.traffic import NONE, Footprints, Reuse, distinct,
 
 # Requests for one line from neighbouring SMs are merged on their way, so L2 serves only this many.
 LEAST_L2_SHARE = 0.7
-_L2_SLICES = 80  # atomics on different lines can run in as many places at once
+# Atomics on n lines run in about n to this power of L2's slices, since a hash chooses each one's.
+_SLICES_POWER = 0.75
 
 
 class Builder:
@@ -28,6 +29,7 @@ class Builder:
         self.code, self.hardware, self.footprints = code, hardware, footprints
         self.flops, self.conflicts, self.wavefronts = np.zeros((3, len(code.steps)))
         self.sectors, self.wasted_sectors, self.wanted_bytes = np.zeros((3, len(code.steps)))
+        self.local_steps: set[int] = set()
         self._orders = {first: np.array(order, np.int32) for first, order in code.segments.items()}
         self._places = {
             pc: place for order in code.segments.values() for place, pc in enumerate(order)
@@ -81,7 +83,7 @@ class Builder:
             reuse = reuses[key]
             details["dram_share"], details["miss_chance"] = reuse.dram_share, reuse.miss_chance
             details["l2_share"] = np.clip(reuse.dram_share, LEAST_L2_SHARE, 1)
-            details["atomics"] /= min(max(reuse.lines, 1), _L2_SLICES)
+            details["atomics"] /= reuse.lines**_SLICES_POWER
         samples = [np.concatenate(parts) for parts in self._cached]
         sectors = np.concatenate(samples)
         lines, numbers = np.unique(sectors // sm.LINE_SECTORS, return_inverse=True)
@@ -153,6 +155,7 @@ class Builder:
         for (segment, lanes), count in Counter(visit[:2] for visit in warp.visits).items():
             for pc in self.code.segments.get(segment, ()):
                 self.flops[pc] += self.code.costs[pc].flops * lanes * count
+                self.wavefronts[pc] += count * (self.code.steps[pc].instruction.opcode == "shfl")
         return operations, starts
 
     def _describe_copy(self, detail: Array, transfers: Sequence[Transfer]) -> None:
@@ -189,8 +192,10 @@ class Builder:
         sectors, counts = traffic.sectors[is_real], np.count_nonzero(is_real, axis=1)
         self.sectors[pc] += len(sectors)
         self.wanted_bytes[pc] += wanted
-        # A warp that reads one word wastes nothing that it could have saved.
-        self.wasted_sectors[pc] += len(sectors) - max(wanted / sm.SECTOR_BYTES, len(uses))
+        if traffic.is_local:
+            self.local_steps.add(pc)
+        else:  # a warp that reads one word wastes nothing that it could have saved
+            self.wasted_sectors[pc] += len(sectors) - max(wanted / sm.SECTOR_BYTES, len(uses))
         reads = is_load(instruction) or instruction.opcode == "cp"
         cached = reads and {"cg", "cv", "volatile", "relaxed", "acquire"}.isdisjoint(
             instruction.modifiers
@@ -206,9 +211,9 @@ class Builder:
         else:
             details["port_bytes"] = details["l2_bytes"] = counts * sm.SECTOR_BYTES
             details["requests"] = traffic.lines
-        if not reads and traffic.atomics is None:
+        if not reads:  # L2 merges a line's partly written sectors in one go
             gaps = counts * sm.SECTOR_BYTES - traffic.wanted_bytes
-            details["partial_writes"] = np.minimum(counts, gaps / (sm.SECTOR_BYTES / 2))
+            details["partial_writes"] = np.minimum(traffic.lines, gaps / (sm.SECTOR_BYTES / 2))
         sample = len(self._warps) - 1
         key = self.footprints.add(sample, sectors, wanted, writes=not reads, cached=cached)
         self._arrays.append((details, key))

@@ -4,9 +4,11 @@ These run with the `peers`, for Triton and for the NVRTC release that the times 
 another may give a kernel other registers. `python -m scripts.judge_timing` shows every launch.
 """
 
+import statistics
+
 import pytest
 
-from scripts.judge_timing import judge, misordered
+from scripts.judge_timing import counter_errors, judge, misordered
 from tests.simulator.timing.corpus.launches import CASES, HELD_OUT, measured
 
 
@@ -24,3 +26,5 @@ def test_kernels_that_were_not_fitted_are_predicted_closely_and_in_the_right_ord
     assert sum(errors.values()) / len(errors) <= 0.12
     assert {name: error for name, error in errors.items() if error > 0.35} == {}
     assert misordered(results) == []
+    # The model counts from PTX, so it can only estimate what the assembler makes of that.
+    assert statistics.median(counter_errors(results)["smsp__inst_executed.sum"]) <= 0.15

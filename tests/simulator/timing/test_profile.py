@@ -188,3 +188,19 @@ def test_one_thread_may_speak_for_its_warpgroup_once_its_wgmma_has_ended():
     }"""
     args = [np.zeros(128, np.float32), np.int32(16)]
     assert simulator.profile(source_of(kernel), "k", grid=1, block=128, args=args).seconds > 0
+
+
+def test_an_array_that_is_indexed_by_a_variable_is_slow_and_blamed_on_local_memory():
+    def profile(index):
+        source = f"""extern "C" __global__ void k(unsigned* x) {{
+          unsigned counts[32] = {{}}, state = blockIdx.x * 256 + threadIdx.x;
+          #pragma unroll
+          for (int i = 0; i < 32; ++i) state = state * 1664525 + ++counts[{index}];
+          x[blockIdx.x * 256 + threadIdx.x] = state;
+        }}"""
+        return simulator.profile(source, "k", grid=2048, block=256, args=[np.zeros(2**19, "u4")])
+
+    constant, variable = profile("i"), profile("state >> 27")
+    assert variable.seconds > 10 * constant.seconds
+    assert "Local memory" in variable.lines[0].causes[1]
+    assert "Local memory" not in str(constant)

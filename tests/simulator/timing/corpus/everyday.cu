@@ -147,3 +147,111 @@ KERNEL quantize_rows(const float* x, signed char* codes, float* scales, int n) {
   reinterpret_cast<char4*>(codes)[THREAD] =
       make_char4(rintf(v.x / scale), rintf(v.y / scale), rintf(v.z / scale), rintf(v.w / scale));
 }
+
+__constant__ float taps[64];
+
+KERNEL constant_filter(const float* x, float* y, int n) {
+  float sum = 0;
+  for (int i = 0; i < n; ++i) sum += x[THREAD + i] * taps[i];
+  y[THREAD] = sum;
+}
+
+KERNEL mandelbrot(int* turns, int n) {
+  const int row = blockIdx.y * blockDim.y + threadIdx.y;
+  const float real = 3.0f * THREAD / n - 2, imaginary = 2.0f * row / n - 1;
+  float x = 0, y = 0;
+  int turn = 0;
+  for (; turn < 64 && x * x + y * y < 4; ++turn) {
+    const float next = x * x - y * y + real;
+    y = 2 * x * y + imaginary, x = next;
+  }
+  turns[row * n + THREAD] = turn;
+}
+
+KERNEL permute_axes(const half* x, half* y, int n) {
+  const int depth = THREAD % n, head = THREAD / n % 32, token = THREAD / n / 32;
+  y[(head * 4096 + token) * n + depth] = x[THREAD];
+}
+
+KERNEL max_pool(const float* x, float* y, int n) {
+  const float* corner = x + THREAD / n * 4 * n + THREAD % n * 2;
+  y[THREAD] = fmaxf(fmaxf(corner[0], corner[1]), fmaxf(corner[2 * n], corner[2 * n + 1]));
+}
+
+KERNEL double_matmul(const double* a, const double* b, double* c, int n) {
+  __shared__ double a_tile[16][16], b_tile[16][16];
+  const int row = blockIdx.y * 16 + threadIdx.y;
+  double sum = 0;
+  for (int k = 0; k < n; k += 16) {
+    a_tile[threadIdx.y][threadIdx.x] = a[row * n + k + threadIdx.x];
+    b_tile[threadIdx.y][threadIdx.x] = b[(k + threadIdx.y) * n + THREAD];
+    __syncthreads();
+    for (int i = 0; i < 16; ++i) sum += a_tile[threadIdx.y][i] * b_tile[i][threadIdx.x];
+    __syncthreads();
+  }
+  c[row * n + THREAD] = sum;
+}
+
+KERNEL half_polynomial(const half2* x, half2* y, int n) {
+  const half2 v = x[THREAD];
+  half2 even = v, odd = v;
+  for (int i = 0; i < n; ++i) even = __hfma2(even, v, odd), odd = __hfma2(odd, v, v);
+  y[THREAD] = __hadd2(even, odd);
+}
+
+KERNEL binary_search(const int* keys, int* places, int n) {
+  int low = 0;
+  for (int step = n / 2; step; step /= 2) low += keys[low + step] < keys[THREAD] ? step : 0;
+  places[THREAD] = low;
+}
+
+KERNEL compact(const float* x, float* y, unsigned* count, int n) {
+  const bool keeps = x[THREAD] > 1;
+  const unsigned votes = __ballot_sync(~0u, keeps), lane = threadIdx.x % 32;
+  unsigned first = 0;
+  if (lane == 0) first = atomicAdd(count, __popc(votes));
+  first = __shfl_sync(~0u, first, 0);
+  if (keeps) y[(first + __popc(votes & (1u << lane) - 1)) % n] = x[THREAD];
+}
+
+KERNEL life(const unsigned char* x, unsigned char* y, int n) {
+  const int row = blockIdx.y * blockDim.y + threadIdx.y;
+  int count = 0;
+  for (int i = n - 1; i <= n + 1; ++i) {
+    for (int j = n - 1; j <= n + 1; ++j) count += x[(row + i) % n * n + (THREAD + j) % n] & 1;
+  }
+  y[row * n + THREAD] = count == 3;
+}
+
+KERNEL attention_scores(const float* queries, const float* keys, float* scores, int n) {
+  const float *query = queries + blockIdx.y * 64, *key = keys + THREAD * 64;
+  float sum = 0;
+  for (int i = 0; i < 64; ++i) sum += query[i] * key[i];
+  scores[blockIdx.y * n + THREAD] = sum / 8;
+}
+
+KERNEL recurrence(const float* x, float* y, int n) {
+  float state = 0;
+  for (int t = 0; t < n; ++t) y[t * 8192 + THREAD] = state = tanhf(state + x[t * 8192 + THREAD]);
+}
+
+KERNEL insertion_sort(const float* x, float* y, int n) {
+  float kept[16];
+  for (int i = 0; i < n; ++i) {
+    const float value = x[i * 262144 + THREAD];
+    int j = i;
+    for (; j > 0 && kept[j - 1] > value; --j) kept[j] = kept[j - 1];
+    kept[j] = value;
+  }
+  y[THREAD] = kept[n / 2];
+}
+
+KERNEL wide_hash(const float* x, unsigned long long* y, int n) {
+  unsigned long long hash = THREAD;
+  for (int i = 0; i < n; ++i) hash = (hash ^ hash >> 29) * 0xBF58476D1CE4E5B9 + __popcll(hash);
+  y[THREAD] = hash ^ __float_as_uint(x[THREAD]);
+}
+
+KERNEL interleave(const float* x, float* y, int n) {
+  for (int channel = 0; channel < 3; ++channel) y[3 * THREAD + channel] = x[channel * n + THREAD];
+}

@@ -24,10 +24,11 @@ HELD_OUT = {
     *("blur_direct", "fma_doubles", "exps_and_logs", "bodies", "shared_conflicted"),
     *("filter", "column_sums", "tiles_16", "registers_8x4", "vectors_8x8", "wmma_conflicted"),
     *("triton_matmul_128x128x32_4", "triton_matmul_64x128x64_3", "triton_matmul_128x256x64_4"),
-    *("matrix_vector", "rms_norm", "rotary", "adam", "embed", "to_grey", "move_particles"),
-    *("heat_3d", "convolve", "sparse_rows", "bitonic_sort", "nearest_centre", "option_prices"),
-    *("running_counts", "scatter_add", "quantize_rows"),
-    *("triton_layer_norm", "triton_attention_128", "ours_fp8", "ours_nvfp4"),
+    *("matrix_vector", "rms_norm", "rotary", "adam", "embed", "to_grey", "heat_3d", "sparse_rows"),
+    *("bitonic_sort", "option_prices", "quantize_rows", "constant_filter", "mandelbrot"),
+    *("permute_axes", "max_pool", "double_matmul", "half_polynomial", "binary_search", "compact"),
+    *("life", "attention_scores", "recurrence", "insertion_sort", "wide_hash", "interleave"),
+    *("triton_layer_norm", "triton_attention_128", "ours_fp8", "ours_mxfp4"),
 }
 
 
@@ -55,6 +56,12 @@ CASES = []
 @cache
 def measured():
     return json.loads(RECORDING.read_bytes())["microseconds"]
+
+
+@cache
+def counted():
+    """Nsight Compute's counters, for one launch of some kernels."""
+    return json.loads((HERE / "h100_counters.json").read_bytes())["counters"]
 
 
 def normal(shape, dtype=np.float32):
@@ -168,6 +175,20 @@ everyday("running_counts", 2112, 256, of(M, M), 128)
 for n in (1024, M):
     everyday("scatter_add", 2 * M // 256, 256, lambda: [*of(2 * M, M)(), shuffled(2 * M)], n)
 everyday("quantize_rows", 4 * M // 256, 256, of(16 * M, 4 * M, M), 16 * M)
+everyday("constant_filter", 4 * M // 256, 256, of(4 * M + 64, 4 * M), 64)
+everyday("mandelbrot", (64, 256), (32, 8), of(4 * M), 2048)
+everyday("permute_axes", 16 * M // 256, 256, of(8 * M, 8 * M), 128)
+everyday("max_pool", 4 * M // 256, 256, of(16 * M, 4 * M), 2048)
+everyday("double_matmul", (64, 64), (16, 16), of(M, M, M, dtype=np.float64), 1024)
+everyday("half_polynomial", 2 * M // 256, 256, of(2 * M, 2 * M), 256)
+everyday("binary_search", M // 256, 256, lambda: [shuffled(M), shuffled(M)], M)
+everyday("compact", 4 * M // 256, 256, lambda: [*of(4 * M, 4 * M)(), shuffled(1)], 4 * M)
+everyday("life", (128, 512), (32, 8), of(4 * M, 4 * M), 4096)
+everyday("attention_scores", (4, 1024), 256, of(65536, 65536, M), 1024)
+everyday("recurrence", 64, 128, of(4 * M, 4 * M), 512)
+everyday("insertion_sort", 1024, 256, of(4 * M, M), 16)
+everyday("wide_hash", M // 256, 256, of(M, 2 * M), 128)
+everyday("interleave", 4 * M // 256, 256, of(12 * M, 12 * M), 4 * M)
 
 LADDER = {  # a CTA's tile, and its threads
     **dict.fromkeys(("uncoalesced", "coalesced", "tiles_32"), (32, (32, 32))),
@@ -213,3 +234,4 @@ for n in (512, 4096):
     ours("fp8", n, n, n, float8_e4m3fn)
     ours("mma_sync", n, n, n, config=reference.MatmulConfig(transpose_b=True))
 ours("nvfp4", 16, 14336, 4096, format="nvfp4")
+ours("mxfp4", 64, 14336, 4096, format="mxfp4")
