@@ -62,8 +62,9 @@ class _Judge:
 
     def __init__(self, session: "Session") -> None:
         self._session = session
-        self._others: dict[str, None] = {}  # remarks, and the findings that fail no test
-        self._pending: list[str] = []  # those that no report has carried yet
+        # Remarks and warnings, which fail no test. Many tests may meet one line's warning.
+        self._others: dict[str, str] = {}
+        self._pending: dict[str, str] = {}  # those that no report has carried yet
         self._ways: Counter[str] = Counter()  # how the launches were run
         self._unmatched = set(session.patterns)
         session.write = lambda text: None
@@ -83,14 +84,14 @@ class _Judge:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Under xdist, what the workers found reaches the summary this way."""
-        self._others |= dict.fromkeys(getattr(report, "tiletwin_remarks", ()))
+        self._others |= getattr(report, "tiletwin_remarks", {})
         self._ways.update(getattr(report, "tiletwin_ways", {}))
         self._unmatched -= set(getattr(report, "tiletwin_matched", ()))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
         report = yield
-        report.tiletwin_remarks, self._pending = self._pending, []
+        report.tiletwin_remarks, self._pending = self._pending, {}
         report.tiletwin_ways = dict(self._session.ways)
         report.tiletwin_matched = list(self._session.matched)
         self._session.rows.clear()
@@ -103,7 +104,7 @@ class _Judge:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         ways = ", ".join(f"{count} {way}" for way, count in self._ways.items())
-        lines = [*self._others, f"Launches: {ways or 'none'}."]
+        lines = [*self._others.values(), f"Launches: {ways or 'none'}."]
         lines += [f"No kernel matches {x!r}, so it checked none." for x in sorted(self._unmatched)]
         terminalreporter.section("tiletwin")
         terminalreporter.write_line("\n".join(lines))
@@ -127,8 +128,9 @@ class _Judge:
 
     def _take_errors(self) -> str:
         session = self._session
-        self._pending += session.remarks
-        self._pending += [str(each) for each in session.findings if each.severity == "warning"]
+        warnings = [each for each in session.findings if each.severity == "warning"]
+        self._pending |= {remark: remark for remark in session.remarks}
+        self._pending |= {f"{each.where}: {each.kind}": str(each) for each in warnings}
         errors = "\n".join(map(str, session.errors))
         session.remarks.clear()
         if session.findings:
