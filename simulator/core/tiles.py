@@ -19,7 +19,7 @@ class Tile(NamedTuple):
     row_bytes: int
     swizzle: int
     atom_bytes: int
-    period: int  # of the swizzle
+    period: int  # of the swizzle, on which it should start
     source: str  # the tensor map's name
     site: Site
 

@@ -58,6 +58,7 @@ class Box:
     inside: Array | None  # see `Pieces.bytes_inside`
     map_address: int
     flipped: Array | None = None  # the pieces whose halves change places
+    is_strip: bool = False  # it is four rows of a taller tile, and so may start within the period
 
     @classmethod
     def at(cls, warp: Warp, map_address: int, corner: list[int], site: Site) -> "Box":
@@ -92,7 +93,8 @@ class Box:
                 "Give the map a box of one row.",
             )
         offsets = np.concatenate(np.broadcast_arrays(*(row.offsets for row in rows)), axis=-1)
-        return replace(first, offsets=offsets, inside=np.hstack([x._bytes_inside() for x in rows]))
+        inside = np.hstack([row._bytes_inside() for row in rows])
+        return replace(first, offsets=offsets, inside=inside, is_strip=True)
 
     @property
     def map(self) -> TmaMap:
@@ -141,6 +143,7 @@ class Box:
         if "flip" in self.map.atom:
             self.flipped = offsets // LINE_BYTES % 2 == 1
         size = self.count // self.pieces.per_row * pitch
+        period = min(period, size) if self.is_strip else period
         tile = Tile(start, size, pitch, width, atom_bytes, period, self.name, site)
         warp.machine.checks.place_tile(warp.cta.shared, tile)
         return tile, offsets

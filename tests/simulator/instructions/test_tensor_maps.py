@@ -198,3 +198,11 @@ def test_gather4_and_scatter4_move_four_rows_as_one_swizzled_tile():
     scatter = "cp.async.bulk.tensor.2d.tile::scatter4"
     store(hw.TensorMap(copy, (1, 32), 128), tile[:512], scatter, "0, 5, 1, 2, 6", gpu="b200")
     assert np.array_equal(copy[[5, 1]], rows[:2]) and not copy[[0, 2, 3, 4]].any()
+
+
+def test_four_scattered_rows_may_be_the_lower_half_of_a_swizzled_tile():
+    kernel = storing("cp.async.bulk.tensor.2d.tile::scatter4", "0, 0, 1, 2, 3")
+    kernel = kernel.replace("shared_address(tile)", "shared_address(tile + 128)")
+    target, tile = np.zeros((4, 32), np.int32), np.arange(256, dtype=np.int32)
+    clean(kernel, hw.TensorMap(target, (1, 32), 128), tile, np.int32(256), block=1, gpu="b200")
+    assert target[0, 0] == 128 + 16  # row 4 of the tile, so its chunk 0 lies at chunk 4
