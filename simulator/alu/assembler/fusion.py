@@ -69,7 +69,12 @@ class Fusion:
         sources = (*self._saved_factors(product), operands[1 - position])
         self._fused[add] = product
         fma = _fma(add.form, *signs)
-        if len(choices) == 2 and product.loops != add.loops:  # unrolling gives it more readers
+        _, other, is_other_negated = terms[1 - position]
+        if _is_double_of(product, other, add.form.type) and signs[0] ^ signs[1] ^ is_other_negated:
+            fma = _negated_addend(add.form.type, signs[1])
+        # Unrolling gives a product from outside more readers, and brings the last turn's in reach.
+        is_outside = len(choices) == 2 and product.loops != add.loops
+        if is_outside or (other.is_carried and _unrolling_may_fuse(other, add)):
             fma = replace(fma, open_bits=UNROLLED)
         self.rewritten[add.index] = Rewritten.of(_of(add), fma, (result, *sources))
 
@@ -175,6 +180,13 @@ def _has_free_factor(product: Value) -> bool:
     return _is_folded(product) or (form.flags == {"approx", "ftz"} and is_free[0])
 
 
+def _is_double_of(product: Value, value: Value, type: str) -> bool:
+    if product.form.opcode != "mul" or product.form.flags or type.endswith("x2"):
+        return False
+    two = float_bits(2, type)
+    return any(x is value and y.constant == two for x, y in (product.inputs, product.inputs[::-1]))
+
+
 def _without_signs(value: Value) -> tuple[Value, bool]:
     is_negated = False
     while value.is_negation:
@@ -232,6 +244,12 @@ def _fma(add: Form, negates_product: bool, negates_addend: bool) -> Semantics:
         return fma(negate(a) if negates_product else a, b, negate(c) if negates_addend else c)
 
     return uniform(add.type, 3, run)
+
+
+def _negated_addend(type: str, negates_addend: bool) -> Semantics:
+    """x - 2x becomes -x, which differs where x is zero or infinite."""
+    negate = _negation(type)
+    return uniform(type, 3, lambda a, b, c: c if negates_addend else negate(c))
 
 
 def _negation(type: str) -> Callable[[Array], Array]:

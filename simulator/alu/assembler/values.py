@@ -47,7 +47,7 @@ class Value:
     counted_loops: frozenset[int] = frozenset()  # those of them whose number of turns is fixed
     constant: int | None = None
     is_parameter: bool = False  # and so, like a constant, an operand that takes no register
-    is_uniform: bool = False  # made of constants and parameters alone
+    is_uniform: bool = False  # made of constants and parameters alone, by 32-bit or 64-bit steps
     is_negation: bool = False
     is_carried: bool = False  # round a loop
     part: int | None = None  # which piece of its input it is
@@ -192,8 +192,13 @@ class _Tracer:
             return [value] * count
         if (same := _copied(form, inputs)) is not None:
             return [same]
-        value.is_uniform = all(x.is_uniform or x.constant is not None for x in inputs)
-        if all(x.constant is not None for x in inputs):
+        is_narrow = "f16" in form.type or form.opcode == "mov"  # a mov that gets here packs halves
+        value.is_uniform = not is_narrow and all(
+            x.is_uniform or x.constant is not None for x in inputs
+        )
+        if form.opcode == "setp" and form.choice("lt|gt") and inputs == inputs[:1] * 2:
+            value.constant = 0  # not even a NaN is less than itself
+        elif all(x.constant is not None for x in inputs):
             value.constant = _fold(instruction, [x.constant or 0 for x in inputs])
         if value.constant is None and (negated := _negated(form, inputs)) is not None:
             value.inputs, value.is_negation = [negated], True
@@ -324,10 +329,15 @@ def _is_left_to_the_gpu(form: Form) -> bool:
     """Whether the assembler keeps an instruction even when all its operands are constants."""
     if form.choice("approx|full"):
         return not is_foldable(form)
+    if form.opcode == "cvt" and form.types[0] in FORMATS:
+        is_narrow = "16" in form.types[0] and form.type not in ("f32", "f64")
+        return is_narrow or bool(form.choice("rz|rm|rp|relu"))
     if form.type.removesuffix("x2") not in FORMATS:
         return "b128" in form.types
     if form.opcode in ("add", "sub", "mul"):
         return "16" in form.type
+    if form.opcode in ("abs", "min", "max"):
+        return form.type == "bf16"
     return form.opcode in ("fma", "mad", "div") or (
         form.opcode in ("sqrt", "rcp") and "rn" not in form.flags
     )

@@ -37,6 +37,8 @@ def test_an_h100s_results_are_matched_in_every_binade_of_either_sign(name):
         ("sin.approx.f32", 256 + 129),
         ("cos.approx.f32", 128),
         ("tanh.approx.f32", 128),
+        ("div.approx.f32", 0),
+        ("div.full.f32", 253),
     ],
 )
 def test_every_input_of_a_binade_gives_the_h100s_result(name, binade):

@@ -56,6 +56,12 @@ def launch(body, side=simulator, target="sm_90", **options):
         ("mul.f32 x, a, b; @p st.global.f32 [io], e; add.f32 d, x, c;", A * B + C),
         (f"mul.f32 x, a, b; mov.pred p, 1; {BRANCH} add.f32 d, x, c;", fma(A, B, C)),
         (f"ld.param.f32 y, [third]; mul.f32 x, a, y; {BRANCH} add.f32 d, x, c;", fma(A, THIRD, C)),
+        (
+            "mul.f32 x, a, b; setp.gt.f32 p, a, a; @!p st.f32 [io], e; add.f32 d, x, c;",
+            fma(A, B, C),
+        ),
+        # x - 2x is -x, even where x is zero.
+        ("sub.f32 a, a, a; mul.f32 x, a, 2.0; sub.f32 d, a, x;", np.full(32, -0.0, "f4")),
         # A quotient is a product, and a constant's reciprocal or logarithm is exact.
         ("div.full.f32 x, a, b; add.f32 d, x, c;", fma(A, sfu.rcp(B), C)),
         ("div.full.f32 d, a, 13.0;", A * np.float32(1 / 13)),
@@ -79,9 +85,10 @@ def test_a_debug_build_fuses_nothing():
     assert_same_bits(result, C - A * B)
 
 
-def test_a_product_that_goes_round_a_loop_gets_a_note():
+@pytest.mark.parametrize("addend", ["mov.f32 y, b", "mul.f32 y, b, 0.3"])
+def test_a_product_that_goes_round_a_loop_gets_a_note(addend):
     _, run = launch(
-        "mov.f32 d, a; L: add.f32 x, d, b; mul.f32 d, x, c;"
+        f"{addend}; mov.f32 d, a; L: add.f32 x, d, y; mul.f32 d, x, c;"
         "shr.u32 t, t, 1; setp.ne.u32 p, t, 0; @p bra L;"
     )
     (note,) = run.findings
