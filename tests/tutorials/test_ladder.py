@@ -62,7 +62,7 @@ def test_wrong_bits_come_with_their_cause():
 
 def test_slips_that_compile_do_not_pass():
     assert changed(1, "float sum", "int sum").failed == ["Bits"]
-    assert "expression has no effect" in str(changed(1, "a[row * k + i]", "a[row, i]"))
+    assert "comma operator" in str(changed(1, "a[row * k + i]", "a[row, i]"))
 
 
 @pytest.mark.slow
