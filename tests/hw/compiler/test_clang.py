@@ -87,6 +87,19 @@ def test_an_index_that_overflows_is_not_hidden(use):
     assert x[0] == -(2**31)
 
 
+def test_a_vector_is_copied_in_one_access(use):
+    text = """__global__ void k(float4* x) {
+      __shared__ float4 tile[32];
+      tile[threadIdx.x] = x[threadIdx.x];
+      __syncwarp();
+      x[threadIdx.x] = tile[31 - threadIdx.x];
+    }"""
+    x = np.arange(128, dtype=np.float32).reshape(32, 4)
+    expected = x[::-1].copy()
+    assert simulator.launch(text, "k", grid=1, block=32, args=[x]).findings == []
+    assert_same_bits(x, expected)
+
+
 def test_warnings_and_what_needs_nvrtc_are_reported(use):
     source = hw.read_source("__global__ void k(int* x) {\n int sum;\n *x = sum; }")
     assert [(x.line, x.topic) for x in compiler_warnings(source, "sm_90a")] == [(3, "unset")]
@@ -119,7 +132,11 @@ def test_the_commands_work_without_nvidias_packages(tmp_path):
       put(tile, x[threadIdx.x]);
       x[threadIdx.x] = tile[63 - threadIdx.x];
     }""")
-    commands = ["info", "compare", "check k.cu --block 64 --arg int32:64"]
+    commands = [
+        "info",
+        "compare",
+        *(f"{x} k.cu --block 64 --arg int32:64" for x in ("profile", "check")),
+    ]
     done = subprocess.run(
         [sys.executable, "-c", AS_ON_A_MAC, *commands],
         cwd=tmp_path,
@@ -129,5 +146,6 @@ def test_the_commands_work_without_nvidias_packages(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "clang from ziglang" in done.stdout
+    assert "µs predicted" in done.stdout
     assert done.stdout.count("equal") == 3
     assert all(words in done.stdout for words in ("error: race", "put.h:2", "k.cu:4", "k.cu:5"))
