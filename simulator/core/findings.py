@@ -227,7 +227,10 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
         others = sum(label == "the like" for label, _ in first.related)
         if is_liberty and finding.where not in first.parties and others < _OTHER_PLACES:
             first.related += (("the like", finding.where),)
-    return list(found.values())
+    # A barrier that mends a race between warps often mends those within one, so they come first.
+    races = [x for x in found.values() if x.kind == "race"]
+    in_turn = iter(sorted(races, key=lambda x: (SEVERITIES.index(x.severity), not x._breadth)))
+    return [next(in_turn) if x.kind == "race" else x for x in found.values()]
 
 
 def summary(findings: Iterable[Finding], waived: Sequence[Finding] = ()) -> str:

@@ -158,7 +158,8 @@ class LocalMemory:
                 access.site.where,
                 f"this {access.site.name} by {access.who(piece)} reads byte {offset} of its local "
                 "memory, which nothing has written.",
-                "Initialise the array, as in `float sums[8] = {}`.",
+                "Initialise the array, as in `float sums[8] = {}`. If other threads are meant to "
+                "fill it, declare it __shared__.",
             )
         data: Array = np.ascontiguousarray(self.data[..., index[0], index[1]])
         return data if access.site.is_batched else access.warp.agree(data, 2)

@@ -18,11 +18,9 @@ LIMITS = {
     "ALU pipe": "Logic, shifts and comparisons run at half rate. Simplify the indexing.",
     "FP64 pipe": "Use float32 where you can. A constant such as 0.5 needs its f.",
     "special functions": "exp, log, sin, sqrt, division and conversions share one slow pipe (XU).",
-    "shared memory": "Reuse each loaded value more from registers, and mend any bank conflict "
-    "that is named below.",
-    "L1": "Reuse each loaded value more, and mend any uncoalesced access that is named below.",
-    "L2": "Use larger tiles, so that each byte is used more, and mend any uncoalesced load or "
-    "store that is named below.",
+    "shared memory": "Mend any bank conflict named below, or reuse loaded values more.",
+    "L1": "Mend any uncoalesced access named below, or reuse loaded values more.",
+    "L2": "Mend any uncoalesced load or store named below, or use larger tiles.",
     "DRAM": "Only moving fewer bytes will help: use narrower types, or fuse kernels.",
     "atomics": "Many threads update the same address. Reduce within the warp or the CTA first.",
     "latency": "No unit is busy, as the warps mostly wait. Give each more independent work, "

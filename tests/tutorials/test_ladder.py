@@ -40,6 +40,7 @@ def test_a_missing_barrier_is_a_race_at_the_learners_line():
     result = changed(3, "__syncthreads();  // everyone", "// everyone")
     assert "Findings" in result.failed
     assert "error: race" in str(result)
+    assert "__syncthreads()" in str(result).split("fix: ")[1].partition("\n")[0]
     assert "a_tile[y][x] = a[row * k + k0 + x];" in str(result)
 
 
