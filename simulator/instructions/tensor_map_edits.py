@@ -81,11 +81,12 @@ def publish(d: Decoder) -> Action:
 
     def run(warp: Warp, lanes: Lanes) -> None:
         require_whole_warp(warp, lanes, d.name)
-        # It is one operation of the warp's, which starts once every lane has come.
+        # It is one operation of the warp's, after all that its lanes did and before all they do.
         warp.clocks.synchronize(lanes, warp.clocks.release(lanes))
         sources, targets = (x.of_lane(warp, lanes) + offsets for x in (in_shared, in_global))
         data = load("shared", sources, CHUNK_BYTES, warp.access(site, movers))
         store("global", targets, data, warp.access(site, movers))
         warp.machine.checks.fence_tensor_map(warp, lanes, None)
+        warp.clocks.synchronize(lanes, warp.clocks.release(lanes))
 
     return run

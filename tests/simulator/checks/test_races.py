@@ -291,18 +291,18 @@ DRAIN = 'PTX("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::);
 @pytest.mark.parametrize(
     "before, after, expected",
     [
-        (PUBLISH + "__syncwarp();" + ACQUIRE, "", set()),
+        (PUBLISH + ACQUIRE, "", set()),
         (COPY + RELEASE + ACQUIRE, "", set()),
         (PUBLISH + "__syncwarp();", "", {("error", "tma")}),
         (COPY + ACQUIRE, "", {("error", "tma")}),
         (COPY + RELEASE + ACQUIRE, "__syncwarp();" + PUBLISH, ERROR),
         (COPY + RELEASE + ACQUIRE, "mbarrier_wait(full, 0);" + PUBLISH, set()),
         (COPY + RELEASE + ACQUIRE, DRAIN + PUBLISH, set()),
-        (COPY + RELEASE + ACQUIRE, "if (tid == 0) mbarrier_wait(full, 0);" + PUBLISH, set()),
+        (COPY + RELEASE + ACQUIRE, "if (tid == 0) " + DRAIN.partition(" __")[0] + PUBLISH, set()),
     ],
     ids=[
         *("published", "fenced", "no acquire", "no release", "in flight", "awaited", "drained"),
-        "awaited by one lane",
+        "drained by one lane",
     ],
 )
 def test_a_tensor_map_changes_only_between_copies_and_behind_its_fences(before, after, expected):
