@@ -281,7 +281,8 @@ class _Race:
     def _unordered(self, meetings: list[tuple[int, int]]) -> _Verdict | None:
         earlier, later = self._site, self._access.site
         by_threads = not (earlier.asynchronous or later.asynchronous)
-        pieces = [piece for _, piece in meetings]
+        is_whole = isinstance(self._access.agents, int)  # its meetings name one piece for all
+        pieces = slice(None) if is_whole else [piece for _, piece in meetings]
         if self._wrote and self._unchanged and self._unchanged()[pieces].all():
             # Compilers let several threads store one value, where that saves a branch.
             if earlier.where == later.where and not (earlier.async_proxy or earlier.updates):

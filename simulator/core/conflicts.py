@@ -94,7 +94,11 @@ class View:
             if not np.count_nonzero(suspect):
                 return
         where = suspect.nonzero()[0]
-        stamps, pieces = stamps[suspect], where if pieces is None else pieces[where]
+        stamps = stamps[suspect]
+        if isinstance(access.agents, int):  # all its pieces know the same, so one speaks for them
+            firsts = np.sort(np.unique(stamps, return_index=True)[1])
+            stamps, where = stamps[firsts], where[firsts]
+        pieces = where if pieces is None else pieces[where]
         crowds = [0] * len(where) if lanes is None else lanes[where].tolist()
         suspects = list(zip(stamps.tolist(), crowds, pieces.tolist(), strict=True))
         yield from self._confirmed(suspects, wrote)
