@@ -12,19 +12,22 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 def main() -> None:
-    page = (DOCS / "performance.md").read_text(encoding="utf-8")
+    page = (DOCS / "performance.md").read_text(encoding="utf-8").replace("`", "")
     table = page[page.index("| Work | Peer |") :].split("\n\n")[0]
-    rows = re.findall(r"^\| (.+) \| (.+) \| ([\d.]+) \| ([\d.]+) \|$", table, re.MULTILINE)
-    names = [f"{work}\nagainst {peer}" for work, peer, _, _ in rows]
-    ratios, targets = ([float(row[column]) for row in rows] for column in (2, 3))
+    rows = re.findall(r"^\| (.+) \| (.+) \| ([\d.]+) \| ([\d.]+) \| \w+ \|$", table, re.MULTILINE)
+    names = [work for work, *_ in rows]
+    means, worst = ([float(row[column]) for row in rows] for column in (2, 3))
 
-    picture = canvas.new_picture(4.2)
+    picture = canvas.new_picture(5.6)
     (axes,) = canvas.panels(picture)
-    axes.bar_label(axes.barh(names, ratios, 0.6, color=canvas.SKY), fmt="%.3f×", padding=8)
-    axes.plot(targets, names, "|", color="black", markersize=22, mew=2, label="target")
-    axes.margins(x=0.14)
+    bars = axes.barh(names, means, 0.7, color=canvas.SKY, label="mean")
+    axes.bar_label(bars, [f"{mean}× {peer}" for _, peer, mean, _ in rows], padding=5)
+    axes.plot(worst, names, "|", color="black", markersize=10, mew=1.5, label="worst shape")
+    axes.axvline(1, color="gray", linewidth=0.8, zorder=0)
+    axes.set_xlim(0, 1.95 * max(means))
+    axes.margins(y=0.01)
     axes.invert_yaxis()
-    axes.legend(frameon=False, markerscale=0.6)
+    axes.legend(frameon=False)
     axes.set_xlabel("speed as a multiple of the peer's, on an H100 80GB HBM3")
     picture.savefig(DOCS / "images" / "speed.png")
 

@@ -153,7 +153,10 @@ def _load(
 
 
 def _tensor_map(view: View, box: tuple[int, ...], swizzle: int = 0) -> TensorMap:
-    """A stack has one more axis than its box, which never spans two matrices."""
+    """A stack has one more axis than its box, which never spans two matrices.
+
+    L2 promotion stays at one line. Two gain nothing, and lose where rows are not aligned to them.
+    """
     return TensorMap(view, (1,) * (len(view.shape) - len(box)) + box, swizzle)
 
 

@@ -75,7 +75,7 @@ def _write_object(key: str, identity: int) -> str:
 
     The caller holds the object, so the id is still its address.
     """
-    return _write_option(key, ctypes.cast(identity, ctypes.py_object).value)
+    return str(_write_option(key, ctypes.cast(identity, ctypes.py_object).value))
 
 
 @torch.compiler.assume_constant_result

@@ -9,7 +9,8 @@
 constexpr int PER_BYTE = A.per_coordinate;
 constexpr int HALVES = WARP_ROWS / 8;  // a short tile has zeros for row g + 8
 
-// A stage is an even number of passes, each over some steps along K of one block of rows.
+// A stage is an even number of passes, each over some steps along K of one block of rows. Shorter
+// passes would spend more of their time on wgmma's fences and waits.
 constexpr int STEPS = STAGE_TILES * TILE_STEPS;
 constexpr int PASS_STEPS = STAGE_TILES * ROW_BLOCKS % 2 ? TILE_STEPS / 2 : TILE_STEPS;
 constexpr int PASSES = STEPS / PASS_STEPS * ROW_BLOCKS;

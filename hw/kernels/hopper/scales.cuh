@@ -1,4 +1,4 @@
-// Block scales travel through the ring with their tiles.
+// Block scales travel through the ring with their tiles. cp.async and plain loads are both slower.
 //
 // TMA moves no less than 16 bytes of a row, and a stage may need only one scale. So scales come in
 // batches that serve several stages, each with the first of them. Batches take turns in STAGES

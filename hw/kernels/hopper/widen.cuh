@@ -57,7 +57,8 @@ INLINE uint32_t widen_pair(uint32_t codes, uint32_t zero) {
     return subtract_pairs(on_base(codes * 0x1001u, 0x000F000F), zero);
   } else if constexpr (is_same<Element, E2M1>) {
     // Give each nibble a half, then put its sign on top and its magnitude at the bottom of the
-    // exponent. That is the value times 2^-126, subnormals included.
+    // exponent. That is the value times 2^-126, subnormals included. Folding 2^126 into the block's
+    // scale would save a multiply, but any scale above 2 would overflow.
     const uint32_t nibbles = codes * 0x1001u & 0x000F000Fu;
     return multiply_pairs(nibbles * 0x1040u & 0x81C081C0u, 0x7E807E80u);
   } else if constexpr (is_same<Element, S8>) {

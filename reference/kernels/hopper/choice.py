@@ -95,7 +95,7 @@ def _suits_the_rows(problem: Problem, t: Tiling) -> Array:
     m = problem.typical_groups[1]
     most = 4 * m if problem.is_ragged else 2 * m
     suits = np.where(t.swapped, t.columns <= max(most, 8), (m > FEW_ROWS) | (t.rows < WGMMA_M))
-    return suits & ((t.workspace == 0) | (problem.grouping is None))
+    return np.asarray(suits & ((t.workspace == 0) | (problem.grouping is None)))
 
 
 def _without_sizes(problem: Problem) -> Problem:

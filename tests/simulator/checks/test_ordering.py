@@ -253,6 +253,27 @@ def test_a_descriptor_is_checked_against_cp_async_too(width, expected):
     assert verdicts(kernel, ints(2048), ints(), block=128) == expected
 
 
+@pytest.mark.parametrize("rows, expected", [(8, set()), (64, {("error", "layout")})])
+def test_a_stride_of_zero_may_repeat_only_a_box_of_eight_rows(rows, expected):
+    kernel = f"""k(MAP map, float* out) {{
+      __shared__ alignas(1024) uint64_t tile[1025];
+      const uint32_t full = set_up(tile[1024], 1);
+      if (tid == 0) {{
+        mbarrier_arrive_expect_tx(full, {rows} * 128);
+        tma_load<false>({{map, full}}, shared_address(tile), 0, 0);
+      }}
+      mbarrier_wait(full, 0);
+      const uint64_t both = shared_address(tile) / 16 | 1ull << 62;
+      PTX("{{ .reg .f32 d<4>; wgmma.fence.sync.aligned;"
+          "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16"
+          "  {{d0, d1, d2, d3}}, %1, %1, 0, 1, 1, 0, 0;"
+          "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; mov.f32 %0, d0; }}"
+          : "=f"(out[tid]) : "l"(both));
+    }}"""
+    tile = hw.TensorMap(np.zeros((rows, 64), np.float16), (rows, 64), 128)
+    assert verdicts(kernel, tile, ints(128), block=128, seeds=range(1)) == expected
+
+
 @pytest.mark.parametrize("after, expected", [("", set()), ("x[tid] = *top;", {("error", "race")})])
 def test_a_compare_and_swap_loop_may_begin_with_a_plain_load(after, expected):
     kernel = f"""k(int* top, int* x) {{

@@ -26,3 +26,4 @@ def test_every_linear_layer_of_smollm2_ignores_the_batch(monkeypatch, capsys):
     assert runpy.run_path(str(ROOT / "examples" / "smollm2_exact.py"))["main"]() == 0
     output = capsys.readouterr().out
     assert "is Paris" in output and "211 of 211" in output
+    assert "0dd5b2ca4df5a8f7" in output  # from numpy and `reference.matmul` alone, with no torch
