@@ -12,6 +12,7 @@ from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.layouts.banks import Wavefronts
 from tiletwin.simulator.calls.chrome_trace import write_trace
 from tiletwin.simulator.checks.banks import BankTallies
+from tiletwin.simulator.checks.coverage import caveats_of
 from tiletwin.simulator.core.findings import Finding, KernelError, SourceLine
 from tiletwin.simulator.core.timeline import Event
 from tiletwin.simulator.machine.scheduler import Machine
@@ -115,6 +116,11 @@ class Run:
     def waived(self) -> list[Finding]:
         """What `waive=` and comments in the source have kept out of `findings`."""
         return self._machine.findings.waived()
+
+    @property
+    def caveats(self) -> list[str]:
+        """Sentences on what the findings do not cover, such as lines that no thread reached."""
+        return [] if self._machine.failed or self.stop else caveats_of(self._machine)
 
     @property
     def errors(self) -> list[Finding]:

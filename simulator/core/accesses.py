@@ -98,6 +98,9 @@ class History:
         self._warps.append(warp)
         return len(self._sites) + 1
 
+    def sites(self) -> set[Site]:
+        return set(self._sites)
+
     def __getitem__(self, tick: int) -> tuple[Site, WarpId]:
         return self._sites[tick - 2], self._warps[tick - 2]
 

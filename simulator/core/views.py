@@ -46,6 +46,7 @@ class MachineView(Stateful):
     cluster_shape: Dim3
     overlaps_previous: bool
     changes: int
+    reached: set[int]  # the basic blocks that have run, by their ends
     is_checked: bool
     checks: Checks
 

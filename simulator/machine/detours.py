@@ -55,6 +55,7 @@ def take_detour(warp: Warp, path: Path) -> int:
 def _run_block(warp: Warp, pc: int, crowd: Crowd, places: dict[int, Array]) -> int:
     """Run as much of a basic block as can be, and move the crowd on. Return where that ended."""
     steps, first = warp.machine.kernel.steps, pc
+    warp.machine.reached.add(steps[first].block_end)
     while pc < steps[first].block_end and is_unheard(warp, step := steps[pc]):
         warp.path.pc = pc + 1
         running = crowd if step.guard is None else Crowd(crowd.mask & _guard_of(warp, step))

@@ -40,6 +40,7 @@ def _run_block(warp: Warp, path: Path) -> int:
     has_rows = warp.machine.batch is not None and warp.machine.batch.rows > 1
     is_whole = on_path.bits == warp.live
     end = steps[start].block_end
+    warp.machine.reached.add(end)
     while (pc := path.pc) < end:
         step = steps[pc]
         lanes = on_path

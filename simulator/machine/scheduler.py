@@ -101,6 +101,7 @@ class Machine(MachineView):
         self.ready: dict[Warp, None] = {}  # a set, but with an order that the seed alone decides
         self.pending: dict[AsyncOperation, None] = {}
         self.steps = 0
+        self.reached = set()
         self.followers = 0  # the clusters that have followed another to the end
         self.timer = 0  # reads of %clock, each of which moves it on
         self.changes = 0  # counts whatever one warp does that another could notice

@@ -82,3 +82,5 @@ def _report(run: "Run") -> None:
         typer.echo(f"{finding}\n")
     tally = summary(run.findings, run.waived).capitalize()
     typer.echo(f"{tally} in {run.steps:,} warp instructions.")
+    for caveat in [] if run.errors else run.caveats:
+        typer.echo(caveat)
