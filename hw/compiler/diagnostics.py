@@ -8,7 +8,7 @@ Topic: TypeAlias = Literal["unset", "unused", "trap", "other"]
 
 _NVRTC = re.compile(r"^(.+?)\((\d+)\): warning (#\d+)(?:-D)?: (.*)$", re.MULTILINE)
 _CLANG = re.compile(r"^(.+?):(\d+):\d+: warning: (.*) \[(-W[^]]+)\]$", re.MULTILINE)
-_TRAP = re.compile(r"Warning: (Cannot perform wmma .*)$", re.MULTILINE)
+_TRAP = re.compile(r"Warning: ([Cc]annot perform wmma .*)$", re.MULTILINE)
 _PTXAS = re.compile(r"^(?:ptxas )?(?:.*?line (\d+); )?(error|fatal) *: (.*)$", re.MULTILINE)
 _TOPICS: dict[str, Topic] = {
     **dict.fromkeys(("#549", "-Wuninitialized", "-Wsometimes-uninitialized"), "unset"),

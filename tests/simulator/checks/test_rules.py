@@ -69,14 +69,23 @@ def test_a_serious_warning_of_the_compiler_is_a_finding():
 
 
 @pytest.mark.slow  # the header takes seconds to compile
-def test_wmma_on_a_threads_own_array_says_why_it_traps():
-    kernel = """k(float* out) {
+@pytest.mark.parametrize(
+    "load",  # the compiler words its warnings of these two differently
+    [
+        "load_matrix_sync(sums, (float*)own, 16, mem_row_major);",
+        "load_matrix_sync(a, own, 16); load_matrix_sync(b, own, 16); mma_sync(sums, a, b, sums);",
+    ],
+)
+def test_wmma_on_a_threads_own_array_says_why_it_traps(load):
+    kernel = f"""k(float* out) {{
       using namespace nvcuda::wmma;
-      alignas(32) float own[256] = {};
-      fragment<accumulator, 16, 16, 16, float> sums;
-      load_matrix_sync(sums, own, 16, mem_row_major);
+      alignas(32) half own[512] = {{}};
+      fragment<matrix_a, 16, 16, 16, half, row_major> a;
+      fragment<matrix_b, 16, 16, 16, half, col_major> b;
+      fragment<accumulator, 16, 16, 16, float> sums = {{}};
+      {load}
       store_matrix_sync(out, sums, 16, mem_row_major);
-    }"""
+    }}"""
     (error,) = run(kernel, np.zeros(256, np.float32), before="#include <mma.h>").errors
     assert "local memory" in error.message
 
