@@ -213,6 +213,7 @@ class Builder:
             details["requests"] = traffic.lines
         if not reads:  # L2 merges a line's partly written sectors in one go
             gaps = counts * sm.SECTOR_BYTES - traffic.wanted_bytes
+            assert traffic.lines is not None
             details["partial_writes"] = np.minimum(traffic.lines, gaps / (sm.SECTOR_BYTES / 2))
         sample = len(self._warps) - 1
         key = self.footprints.add(sample, sectors, wanted, writes=not reads, cached=cached)
