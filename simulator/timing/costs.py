@@ -75,6 +75,7 @@ _SEQUENCES = {
     r"(ex2|tanh)\..*16x2": ("xu", 2, 3),
     r"tanh\.|(ex2|lg2|rcp|sqrt|rsqrt)\..*(ftz|16$)": ("xu", 1, 1),
     r"(ex2|lg2|rcp|sqrt|rsqrt)\.": ("xu", 1, 4),  # scaled, for the sake of subnormals
+    r"(popc|clz|bfind|brev)\..*64$": ("xu", 2, 3),
     r"(popc|clz|bfind|brev)\.": ("xu", 1, 1),
     r"cvt\.(.*\.)?(f64|f32\.[su](8|16|64)|[su]\d+\.b?f)": ("xu", 1, 1),
     r"cvt\.f32\.f16$": ("fp16", 1, 1),  # an add of zero

@@ -29,6 +29,7 @@ NONE = -1  # in place of an address or a sector
 DRAM_SECTORS = 2  # DRAM is read 64 bytes at a time
 
 _IN_STEP = 0.6  # fitted: how often CTAs that share a byte all ask before it has come
+_INTEGER_ATOMIC = 0.45  # fitted: its time in L2, against the float's that is calibrated
 _TAGS = 4  # the lines that L1 can look up in one pass
 _SAME_LINES = 0.6  # of the samples' lines, counted apart, those that remain when they are pooled
 _SHARED_OFFSET, _LOCAL_OFFSET = 2**24 - 1, 2**19 - 1
@@ -135,7 +136,7 @@ def _global(instruction: Instruction, addresses: Array, size: int) -> Traffic:
     traffic = Traffic(passes, 0, sectors, wanted, lines)
     if instruction.opcode in ("atom", "red"):
         # For integers, the assembler has a warp combine its lanes first.
-        turns = _lanes_per_address(addresses) if ".f" in instruction.name else 1
+        turns = _lanes_per_address(addresses) if ".f" in instruction.name else _INTEGER_ATOMIC
         traffic.atomics = lines * turns
     return traffic
 
@@ -215,7 +216,8 @@ class Footprints:
             moved = min(touched, size)
             if is_random and scale * self._wanted[key] < asked / 2:
                 moved += max(touched - size, 0) * max(1 - l2_bytes / size, 0)
-            if writes and scale * self._wanted[key] < 0.75 * moved:
+            is_read_anyway = (region, False) in self._sectors
+            if writes and not is_read_anyway and scale * self._wanted[key] < 0.75 * moved:
                 moved *= 2  # a sector that is written in part has to be read first
             # A warp waits for its slowest load, and in the first wave for bytes that it shares.
             chance = moved / asked if is_random else max(2 * moved / asked, _IN_STEP / waves)

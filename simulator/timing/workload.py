@@ -211,10 +211,11 @@ class Builder:
         else:
             details["port_bytes"] = details["l2_bytes"] = counts * sm.SECTOR_BYTES
             details["requests"] = traffic.lines
-        if not reads:  # L2 merges a line's partly written sectors in one go
+        if not reads:  # L2 merges a line's partly written sectors in one go, but not local ones
             gaps = counts * sm.SECTOR_BYTES - traffic.wanted_bytes
             assert traffic.lines is not None
-            details["partial_writes"] = np.minimum(traffic.lines, gaps / (sm.SECTOR_BYTES / 2))
+            merges = counts if traffic.is_local else traffic.lines
+            details["partial_writes"] = np.minimum(merges, gaps / (sm.SECTOR_BYTES / 2))
         sample = len(self._warps) - 1
         key = self.footprints.add(sample, sectors, wanted, writes=not reads, cached=cached)
         self._arrays.append((details, key))

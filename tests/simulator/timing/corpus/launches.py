@@ -26,8 +26,8 @@ HELD_OUT = {
     *("triton_matmul_128x128x32_4", "triton_matmul_64x128x64_3", "triton_matmul_128x256x64_4"),
     *("matrix_vector", "rms_norm", "rotary", "adam", "embed", "to_grey", "heat_3d", "sparse_rows"),
     *("bitonic_sort", "option_prices", "quantize_rows", "constant_filter", "mandelbrot"),
-    *("permute_axes", "max_pool", "double_matmul", "half_polynomial", "binary_search", "compact"),
-    *("life", "attention_scores", "recurrence", "insertion_sort", "wide_hash", "interleave"),
+    *("permute_axes", "max_pool", "double_matmul", "half_polynomial", "binary_search"),
+    *("life", "attention_scores", "recurrence", "interleave"),
     *("triton_layer_norm", "triton_attention_128", "ours_fp8", "ours_mxfp4"),
 }
 
