@@ -10,11 +10,13 @@ from tiletwin.hw.program.launches import Argument, Launch, Program, View
 from tiletwin.hw.program.source import our_source
 from tiletwin.reference.base.element_types import FLOAT32
 from tiletwin.reference.base.integers import cdiv
-from tiletwin.reference.kernels.hopper.plan import WgmmaPlan
+from tiletwin.reference.kernels.hopper.plan import WGMMA_M, WgmmaPlan
 from tiletwin.reference.scaling.formats import UINT8
 
 CLEARING_THREADS = 256
-ONE_WAVE_BAND = 8  # rows of tiles
+# Small tiles wait for L2. In a single wave a band only decides which of them run on neighbouring
+# SMs, and those share the most loads if it has so many rows of tiles.
+ONE_WAVE_BAND = 4
 _NO_RUNS: Argument = (None, None, *map(np.uint32, (0, 0, 0)))
 
 
@@ -33,7 +35,7 @@ def lower_schedule(program: Program, output: Output, plan: WgmmaPlan) -> tuple[A
     if problem.is_ragged and not config.AB_swapped:
         down *= 2  # so that a group which is larger than most is not cut into slivers
     square = math.sqrt(resident * (bn * cluster_n) / (bm * cluster_m))
-    if tiles <= resident:  # then a band only decides which tiles the SMs of one GPC share
+    if tiles <= resident and bm == WGMMA_M and not config.AB_swapped:
         square = min(square, ONE_WAVE_BAND)
     band = cdiv(down, max(1, round(down / square)))
     partition_depth = config.k_slices(problem.k)[0][0].stop

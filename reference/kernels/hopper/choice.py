@@ -27,6 +27,7 @@ NEGLIGIBLE = 1200  # nanoseconds, beside the microseconds that any launch takes
 FEW_ROWS = 32  # they would leave most of a wgmma's 64 empty, so they become its N
 SPLIT_MARGIN = 1.05  # a split of K must win by more than the model is usually wrong
 MAX_TILES_AHEAD = 16  # of K, or twice that of the smallest. More only take longer to set up
+MAX_LONE_STAGES = 8  # without multicast. In a deeper ring, neighbours seem to stop sharing loads
 
 _SHAPES = [(128, 2), (256, 2), (192, 3), (64, 1)]  # a tile's rows, and its consumers
 _REGISTERS = {1: 192, 2: 192, 3: 136}  # that a thread can fill without spilling, by consumers
@@ -65,6 +66,9 @@ def ranked_tilings(problem: Problem) -> Iterator[Tiling]:
 def build(problem: Problem, t: Tiling) -> MatmulConfig:
     """Make a tiling into a config, with as many stages as shared memory holds."""
     depth = 32 // problem.a_type.itemsize
+    stages = MAX_TILES_AHEAD * (2 if t.rows == SHORT_ROWS else 1) // t.k_group_size
+    if t.cluster_m * t.cluster_n * t.partitions == 1 and not keeps_packed(problem):
+        stages = min(stages, MAX_LONE_STAGES)
     config = MatmulConfig(
         a_type=problem.a_type,
         b_type=problem.b_type,
@@ -72,10 +76,10 @@ def build(problem: Problem, t: Tiling) -> MatmulConfig:
         transpose_b=problem.transpose_b,
         block_tile_shape=(t.rows, t.columns, 4 * depth),
         mma_shape=(WGMMA_M, t.columns, depth),
-        num_pipeline_stages=MAX_TILES_AHEAD * (2 if t.rows == SHORT_ROWS else 1) // t.k_group_size,
+        num_pipeline_stages=stages,
         num_consumer=t.consumers,
         num_k_partitions=t.partitions,
-        cluster_shape=(t.cluster_m, t.cluster_n, 1 if t.workspace else t.partitions),
+        cluster_shape=(t.cluster_m, t.cluster_n, t.partitions),
         partitioned_multicast=t.cluster_m * t.cluster_n > 1,
         tile_schedule="ping_pong" if t.ping_pong else "stream_k" if t.stream_k else "cooperative",
         AB_swapped=t.swapped,
@@ -83,7 +87,7 @@ def build(problem: Problem, t: Tiling) -> MatmulConfig:
         pdl_level=1,
     )
     room = problem.gpu.shared_bytes_per_cta
-    stages = min(config.num_pipeline_stages, room // WgmmaPlan(config, problem).expected_bytes)
+    stages = min(stages, room // WgmmaPlan(config, problem).expected_bytes)
     config = replace(config, num_pipeline_stages=stages)
     while WgmmaPlan(config, problem).shared_memory.total_bytes > room:
         config = replace(config, num_pipeline_stages=config.num_pipeline_stages - 1)
@@ -94,8 +98,7 @@ def _suits_the_rows(problem: Problem, t: Tiling) -> Array:
     """Few rows become wgmma's N, which need be no wider than the larger groups are."""
     m = problem.typical_groups[1]
     most = 4 * m if problem.is_ragged else 2 * m
-    suits = np.where(t.swapped, t.columns <= max(most, 8), (m > FEW_ROWS) | (t.rows < WGMMA_M))
-    return np.asarray(suits & ((t.workspace == 0) | (problem.grouping is None)))
+    return np.where(t.swapped, t.columns <= max(most, 8), (m > FEW_ROWS) | (t.rows < WGMMA_M))
 
 
 def _without_sizes(problem: Problem) -> Problem:
@@ -178,7 +181,3 @@ def _schedules(problem: Problem, tile: Tiling, is_packed: bool) -> Iterator[Tili
         yield tile._replace(consumers=2, ping_pong=True)
     if not problem.batch_invariant and max(tile.rows, tile.columns) <= 128:
         yield from (tile._replace(partitions=count) for count in _PARTITIONS)
-    # A cluster that both splits K and shares tiles is so large that it leaves SMs idle.
-    if not (problem.batch_invariant or is_packed) and tile.rows == 128 and tile.columns >= 128:
-        for down, count in itertools.product((1, 2), _PARTITIONS):
-            yield tile._replace(cluster_m=down, partitions=count, workspace=True)

@@ -55,8 +55,6 @@ HELD_STORE = 0.5  # the part of all that which is left, if the tile can wait in 
 CLUSTER_LAUNCH = 680
 CLUSTER_SUM = 560
 SUMMED_ELEMENT = 0.26
-REDUCTION = 3500  # the kernel that adds up a workspace
-REDUCED_ELEMENT = 0.0012
 HAND_OVER = 1800  # with the kernel that clears the flags
 HANDED_ELEMENT = 0.11
 STAGGER = 0.84  # more traffic, if a run is a whole tile longer than one
@@ -75,12 +73,11 @@ class Tiling(NamedTuple):
     consumers: Any
     cluster_m: Any = 1
     cluster_n: Any = 1
-    partitions: Any = 1  # of K
+    partitions: Any = 1  # of K, within the cluster
     swapped: Any = False
     k_group_size: Any = 1
     ping_pong: Any = False
     stream_k: Any = False
-    workspace: Any = False  # a second kernel adds the partitions, and not the cluster
 
 
 def keeps_packed(problem: Problem) -> bool:
@@ -106,11 +103,9 @@ def estimate(problem: Problem, t: Tiling) -> Array:
     """Predict the nanoseconds that depend on the tiling."""
     groups, m = problem.typical_groups
     down, across = count_tiles(problem, t)
-    cluster_k = np.where(t.workspace, 1, t.partitions)
-    size = t.cluster_m * t.cluster_n * cluster_k
-    clusters = max(groups, 1) * down * across * (t.partitions // cluster_k)
-    room = resident_clusters(problem.gpu, size)
-    room = np.where(cluster_k > 4, np.maximum(room * 7 // 8, 1), room)  # these pack worse still
+    size = t.cluster_m * t.cluster_n * t.partitions
+    clusters, room = max(groups, 1) * down * across, resident_clusters(problem.gpu, size)
+    room = np.where(t.partitions > 4, np.maximum(room * 7 // 8, 1), room)  # these pack worse still
     is_cut = np.logical_and(t.stream_k, clusters > room)
     waves = np.where(is_cut, clusters / room, np.ceil(clusters / room))
     k_bytes = problem.k * problem.a_type.itemsize
@@ -150,7 +145,7 @@ def estimate(problem: Problem, t: Tiling) -> Array:
     store = (
         TILE_OVERHEAD + boxes * STORED_BOX + area * (STORED_ELEMENT + t.swapped * SWAPPED_ELEMENT)
     )
-    store = store + (cluster_k > 1) * (CLUSTER_SUM + area * SUMMED_ELEMENT)
+    store = store + (t.partitions > 1) * (CLUSTER_SUM + area * SUMMED_ELEMENT)
     loop = steps * step
     exposed = store * np.where(_holds_its_tile(problem, t, is_packed), HELD_STORE, 1)
     in_turn = waves * loop + (waves - 1) * exposed + store
@@ -161,7 +156,6 @@ def estimate(problem: Problem, t: Tiling) -> Array:
     loaded = loaded + width * (1 + np.where(size == 1, REREAD_TOGETHER, REREAD) * (1 - 1 / down))
     extras = stage_rows * t.k_group_size * FIRST_ROW + CLUSTER_LAUNCH * (size > 1)
     extras = extras + t.stream_k * (HAND_OVER + area * HANDED_ELEMENT)
-    extras = extras + t.workspace * (REDUCTION + t.partitions * m * problem.n * REDUCED_ELEMENT)
     dram = groups * loaded * k_bytes * DRAM_BYTE
     return np.asarray((tiles**DRAM_OVERLAP + dram**DRAM_OVERLAP) ** (1 / DRAM_OVERLAP) + extras)
 
