@@ -98,7 +98,8 @@ def _suits_the_rows(problem: Problem, t: Tiling) -> Array:
     """Few rows become wgmma's N, which need be no wider than the larger groups are."""
     m = problem.typical_groups[1]
     most = 4 * m if problem.is_ragged else 2 * m
-    return np.where(t.swapped, t.columns <= max(most, 8), (m > FEW_ROWS) | (t.rows < WGMMA_M))
+    fills_the_tile: Array = (m > FEW_ROWS) | (t.rows < WGMMA_M)
+    return np.where(t.swapped, t.columns <= max(most, 8), fills_the_tile)
 
 
 def _without_sizes(problem: Problem) -> Problem:
