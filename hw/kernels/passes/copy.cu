@@ -18,7 +18,6 @@ extern "C" __global__ __launch_bounds__(THREADS) void copy_rows(
   const int tiles_across = cdiv(columns, TILE_WORDS * PER_WORD);
   const int tiles = tiles_across * cdiv(rows, TILE_ROWS), matrix = blockIdx.x / tiles;
   source += matrix * matrix_stride;
-  destination += matrix * destination_words * rows;
   const int first_row = blockIdx.x % tiles / tiles_across * TILE_ROWS;
   const int first_word = blockIdx.x % tiles_across * TILE_WORDS;
   griddepcontrol_launch_dependents();
@@ -40,6 +39,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void copy_rows(
   }
   __syncthreads();  // a thread stores words that others loaded
 
+  destination += matrix * destination_words * rows;
 #pragma unroll
   for (int round = 0; round < ROUNDS; ++round) {
     const int r = round * THREADS / TILE_WORDS + threadIdx.x / TILE_WORDS;

@@ -51,7 +51,8 @@ def test_the_launch_takes_its_numbers_from_the_constants():
     assert launch.shared_bytes == constants.total_smem_bytes
     a, b, _, _, out = (arg.box for arg in launch.args if isinstance(arg, TensorMap))
     layouts = constants.ADescLayout, constants.BDescLayout, constants.CDescLayout
-    assert (a, b, out) == tuple(layout.shape for layout in layouts)
+    assert a[0] == b[0] == 1  # the outermost axis chooses a matrix of a stack
+    assert (a[1:], b[1:], out) == tuple(layout.shape for layout in layouts)
     # The CTAs that share a tile each fill one part of its stage.
     parts = {"a": (constants.ATileLayout, 2), "b": (constants.BTileLayout, 2)}
     parts |= {"c": (constants.CTileLayout, 1), "bias": (constants.Bias1DTileLayout, 1)}
