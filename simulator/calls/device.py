@@ -78,7 +78,7 @@ class Device:
         self.touched: Touched = {}  # by the latest work
         self.parameters_read: list[Spans] = []  # by the latest launch
         self.races: StreamRaces[Block] = StreamRaces()
-        self._last_written: dict[Stream, list[Block]] = {}
+        self._last_written: dict[Stream, dict[Block, Spans]] = {}
         self._streams_made = 0
 
     @property
@@ -105,9 +105,9 @@ class Device:
         options.setdefault("waive", self._waive)
         return launch(kernel, entry, gpu=self.gpu, memory=memory, **options)
 
-    def being_written(self, stream: Stream | None = None) -> Sequence[Block]:
+    def being_written(self, stream: Stream | None = None) -> Mapping[Block, Spans]:
         """What the stream's latest kernel writes, unless something has waited for its end."""
-        return self._last_written.get(self._stream(stream), ())
+        return self._last_written.get(self._stream(stream), {})
 
     def profile(
         self, kernel: str | os.PathLike[str] | Source, entry: str, **options: Any
@@ -307,7 +307,8 @@ class Device:
             if not block.is_freed:
                 self.races.check(block, block.describe, work, touches, now, findings)
         self.touched = touched
-        self._last_written[stream] = [b for b in touched if any(t.writes for t in touched[b])]
+        written = {b: [t.spans for t in touches if t.writes] for b, touches in touched.items()}
+        self._last_written[stream] = {b: Spans.union(x) for b, x in written.items() if x}
 
     def _require_live(self, block: Block, use: str) -> None:
         if block.is_freed:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.core.events import Check
+from tiletwin.simulator.core.footprints import Spans
 from tiletwin.simulator.core.views import (
     MachineView,
     MemoryView,
@@ -23,10 +24,13 @@ class DependentLaunch(Check):
 
     def read(self, memory: MemoryView, offsets: Array, size: int, access: Access) -> None:
         warp = access.warp
-        if memory.is_argument and not access.known.knows(previous_kernel_agent(warp), 1):
+        is_exposed = memory.is_argument and offsets.size
+        if is_exposed and not access.known.knows(previous_kernel_agent(warp), 1):
+            written, used = memory.being_written, Spans.of(memory.address + offsets, size)
+            collides = written is not None and written.first_shared(used) is not None
             self.machine.findings.add(
                 "race",
-                "warning",  # it is safe for an array that the previous kernel leaves alone
+                "error" if collides else "warning",  # else that kernel may leave these bytes alone
                 access.site.where,
                 f"this {access.site.name} by {warp} uses {memory.name} while the previous kernel "
                 "may still be running.",

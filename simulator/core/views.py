@@ -11,6 +11,7 @@ from tiletwin.simulator.core.clocks import NOTHING, Clock, WarpClocks
 from tiletwin.simulator.core.doubts import Doubt, Masks
 from tiletwin.simulator.core.events import Checks
 from tiletwin.simulator.core.findings import Findings
+from tiletwin.simulator.core.footprints import Spans
 from tiletwin.simulator.core.kernel import Kernel, Step
 from tiletwin.simulator.core.paths import Path
 from tiletwin.simulator.core.shared_layout import SharedLayout
@@ -78,6 +79,7 @@ class MemoryView:
     size: int
     is_writeable: bool
     is_argument = False
+    being_written: Spans | None = None  # by the kernel before a dependent launch, if that is known
     address = 0  # of its first byte, if it is global
     cta: "CtaView | None" = None  # whose shared memory it is
     masks: Masks | None = None  # only memory on the chip can hold any undefined bit

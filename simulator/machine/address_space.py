@@ -1,7 +1,7 @@
 """All of a device's global memory, and one launch's view of it."""
 
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -127,7 +127,7 @@ class LaunchMemory(dict[int, Allocation]):
         self,
         space: AddressSpace | None = None,
         on_end: Callable[[Mapping[Block, Sequence[Touch]], Findings], None] | None = None,
-        in_use: Collection[Block] | None = None,
+        in_use: Mapping[Block, Spans] | None = None,
     ) -> None:
         self.space = space or AddressSpace()
         self._on_end, self._in_use = on_end, in_use
@@ -228,5 +228,6 @@ class LaunchMemory(dict[int, Allocation]):
             allocation.is_argument = block in (
                 self._arguments if self._in_use is None else self._in_use
             )
+            allocation.being_written = (self._in_use or {}).get(block)
         self[region] = self._opened[block]
         return self[region]

@@ -102,7 +102,6 @@ class Allocation(Memory):
         self.address = address
         self.written = written
         self.footprint: Footprint | None = None
-        self.is_argument = False
         self.windows = [Window.of(name, array, self.origin) for name, array in arrays.items()]
         self._writeable = [window for window in self.windows if window.array.flags.writeable]
 

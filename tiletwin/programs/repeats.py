@@ -6,7 +6,7 @@ repeats too. Bytes of the arguments that the kernel never reads are left out, si
 struct holds whatever the host's stack did.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,7 +74,7 @@ class Turn:
         repeats: "Repeats",
         description: Hashable,
         arguments: bytes,
-        in_use: Sequence[Block] = (),
+        in_use: Collection[Block] = (),
     ) -> None:
         self._repeats, self._device = repeats, repeats.device
         self._description, self._in_use = description, in_use

@@ -120,6 +120,7 @@ def test_a_dependent_launch_is_checked_again_once_it_follows_a_writer():
     session, _ = run("fault", "early-start")
     assert ways(session)["follow"] == {"checked": 2}
     assert ["previous kernel" in finding.message for finding in session.findings] == [True]
+    assert session.findings[0].severity == "error"
 
 
 def test_a_program_that_reads_the_clock_is_told_which_kernels_have_no_time():
@@ -158,6 +159,7 @@ def test_an_interrupt_leaves_no_process_or_file(number, tmp_path):
     with subprocess.Popen(command, cwd=ROOT, env=settings, stdout=subprocess.PIPE) as process:
         program = int(process.stdout.readline())
         process.send_signal(number)
+        process.communicate()  # closing the pipe first would end it with SIGPIPE
     assert process.returncode == 130 and not list(tmp_path.iterdir())
     assert not Path(f"/proc/{program}").exists()
 
