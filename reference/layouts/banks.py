@@ -62,7 +62,14 @@ def wavefronts(
         return _serve(warps, phase_lanes, unit)
     # A wide load whose lanes pair up on addresses asks for half as much, so its phases double.
     paired = _pairs_agree(warps, 1) | _pairs_agree(warps, 2)
-    return _serve(warps[~paired], phase_lanes, unit) + _serve(warps[paired], 2 * phase_lanes, unit)
+    # Where that is only because partners are idle, it is no worse than the full warp's load.
+    sparse = paired & ~(_has_pairs(warps, 1) | _has_pairs(warps, 2))
+    count = _serve(warps[sparse], 2 * phase_lanes, unit).count
+    return (
+        _serve(warps[~paired], phase_lanes, unit)
+        + _serve(warps[paired & ~sparse], 2 * phase_lanes, unit)
+        + Wavefronts(count, min(count, _serve(warps[sparse], phase_lanes, unit).ideal))
+    )
 
 
 def ldmatrix_wavefronts(row_addresses: ArrayLike) -> Wavefronts:
@@ -97,6 +104,11 @@ def _pairs_agree(warps: Array, distance: int) -> Array:
     partners = warps[:, _LANES ^ distance]
     agree: Array = ((warps == partners) | (warps == _IDLE) | (partners == _IDLE)).all(axis=1)
     return agree
+
+
+def _has_pairs(warps: Array, distance: int) -> Array:
+    found: Array = ((warps == warps[:, _LANES ^ distance]) & (warps != _IDLE)).any(axis=1)
+    return found
 
 
 def _serve(addresses: Array, phase_lanes: int, unit: int) -> Wavefronts:

@@ -52,3 +52,9 @@ def test_a_swizzle_as_wide_as_the_rows_frees_ldmatrix_of_conflicts(width):
 def test_a_misaligned_access_is_refused():
     with pytest.raises(InvalidValueError, match="an address is 8, but an access of 16 bytes"):
         wavefronts(8 * LANES, 16)
+
+
+def test_idle_lanes_add_no_conflict_to_a_wide_load():
+    lanes = np.arange(32)
+    assert wavefronts(16 * lanes, 16, lanes % 8 < 2).conflicts == 0
+    assert wavefronts(128 * lanes, 16, lanes % 8 < 2).conflicts > 0
