@@ -62,5 +62,5 @@ def check_argument_types(kernel: Kernel, args: Sequence[object], findings: Findi
                 kernel.steps[kernel.entry.start].where,
                 f"the parameter {name} is declared `{declared}`, but is given as "
                 f"{value.dtype.name}, whose bytes the kernel takes as they are.",
-                fix=f"Pass {name} as {wanted.name}.",
+                fix=f"Declare {name} with its own type, or create it as {wanted.name}.",
             )

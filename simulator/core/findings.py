@@ -36,7 +36,8 @@ _WAIVING_COMMENT = re.compile(r"tiletwin: waive ([a-z, -]+)")
 # Triton's compiler chooses the barriers, fences and layouts, so its users get other advice or none.
 _PYTHON_FIXES = {
     "out-of-bounds": "Check the offsets, and give the access a mask= that covers the edge.",
-    "uninitialized": "Write these elements first, or leave them out with mask= and other=.",
+    "uninitialized": "Write these elements first, or leave them out with mask= and other=. If it "
+    "is a quotient, rule out a divisor of zero.",
     "race": "Give each program its own elements, or use an atomic. Within one program, put "
     "tl.debug_barrier() between the two.",
     "endless-loop": "Check the loop's condition and its step.",

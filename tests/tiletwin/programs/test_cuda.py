@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -156,7 +157,10 @@ def test_the_exit_code_is_the_programs_unless_there_is_an_error(tmp_path):
 def test_an_interrupt_leaves_no_process_or_file(number, tmp_path):
     command = [sys.executable, "-m", "tiletwin", "run", "-w", CALLS, "fault", "sleep"]
     settings = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen(command, cwd=ROOT, env=settings, stdout=subprocess.PIPE) as process:
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # a shell's background job ignores SIGINT
+    with subprocess.Popen(
+        command, cwd=ROOT, env=settings, stdout=subprocess.PIPE, preexec_fn=heed
+    ) as process:
         program = int(process.stdout.readline())
         process.send_signal(number)
         process.communicate()  # closing the pipe first would end it with SIGPIPE
