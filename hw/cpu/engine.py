@@ -8,8 +8,8 @@ import numpy as np
 
 from tiletwin.hw.cpu import jit
 from tiletwin.hw.cpu.matrix_vector import matrix_vector
-from tiletwin.hw.cpu.multiply_add import WORD, Product
-from tiletwin.hw.cpu.output import Output, with_contiguous_rows
+from tiletwin.hw.cpu.multiply_add import WORD, MultiplyAdd
+from tiletwin.hw.cpu.output import OutputArrays, with_contiguous_rows
 from tiletwin.hw.cpu.packing import MAX_TILE_WORDS, Reader, pack_a_rows, pack_b_tile
 from tiletwin.hw.cpu.targets import Target, l2_bytes
 from tiletwin.hw.cpu.threads import run_all, scratch, thread_count
@@ -52,13 +52,13 @@ class Engine:
         left, threads = _a_as_m_by_k(a), thread_count(threads)
         right = b if isinstance(b, PackedB) else _b_as_k_by_n(b, transpose_b)
         check_operands(left.shape, left.dtype, right.shape, right.dtype)
-        product = Product.of(self.target, left.dtype, right.dtype)
+        product = MultiplyAdd.of(self.target, left.dtype, right.dtype)
         if isinstance(right, PackedB):
             right.check_readable(self.target.config, product.interleave, transpose_b)
             _check_packed_here(right, product)
         (m, k), n = left.shape, right.shape[1]
         check_size((m, n), "the product")
-        output = Output((*a.shape[:-1], n), left.dtype, epilogue, self.target)
+        output = OutputArrays((*a.shape[:-1], n), left.dtype, epilogue, self.target)
 
         if m == 0 or n == 0:
             return like(output.shaped, a)
@@ -76,7 +76,7 @@ class Engine:
 
     def pack_b(self, b: AnyArray, *, transpose_b: bool = False) -> PackedB:
         matrix = _b_as_k_by_n(b, transpose_b)
-        product = Product.of(self.target, matrix.dtype, matrix.dtype)
+        product = MultiplyAdd.of(self.target, matrix.dtype, matrix.dtype)
         matrix, reader, stride = _readable(product, matrix)
         (k, n), cols = matrix.shape, self.target.config.kernel_cols
         _, tile_k = self._tile_n_k(product, n, k, b_packed=True)
@@ -96,7 +96,7 @@ class Engine:
             tile_n_k=(cols, tile_k),
         )
 
-    def _tile_n_k(self, product: Product, n: int, k: int, b_packed: bool) -> tuple[int, int]:
+    def _tile_n_k(self, product: MultiplyAdd, n: int, k: int, b_packed: bool) -> tuple[int, int]:
         """Choose a tile that is wide first, and then as deep as the cache allows.
 
         A is read and packed again for each tile along N, and C is reloaded for each along K.
@@ -111,7 +111,7 @@ class Engine:
         return round_up(min(n, _TILE_COLS), config.kernel_cols), words * product.interleave
 
     def _multiply_tiles(
-        self, product: Product, a: Array, b: Array | PackedB, output: Output, threads: int
+        self, product: MultiplyAdd, a: Array, b: Array | PackedB, output: OutputArrays, threads: int
     ) -> None:
         config, (m, k), n = self.target.config, a.shape, b.shape[1]
         tile_n, tile_k = self._tile_n_k(product, n, k, isinstance(b, PackedB))
@@ -155,7 +155,7 @@ class Engine:
             run_all(routine, tasks)
 
     def _vector_times_matrix(self, vector: Array, matrix: Array, threads: int) -> Array:
-        product = Product.of(self.target, vector.dtype, matrix.dtype)
+        product = MultiplyAdd.of(self.target, vector.dtype, matrix.dtype)
         matrix, reader, stride = _readable(product, matrix)
         (k, n), routine = matrix.shape, _matrix_vector(reader)
         # The padding of B is +0, and only adding −0 leaves every float as it was.
@@ -186,7 +186,7 @@ def _b_as_k_by_n(b: AnyArray, transpose_b: bool) -> Array:
     return as_matrix(b, "b").T if transpose_b else as_matrix(b, "b")
 
 
-def _readable(product: Product, b: Array) -> tuple[Array, Reader, int]:
+def _readable(product: MultiplyAdd, b: Array) -> tuple[Array, Reader, int]:
     """Return B[K, N] with one axis contiguous, a reader for it, and the other axis's stride."""
     k_contiguous = abs(b.strides[0]) < abs(b.strides[1])
     lines = with_contiguous_rows(b.T if k_contiguous else b)
@@ -194,7 +194,7 @@ def _readable(product: Product, b: Array) -> tuple[Array, Reader, int]:
     return lines.T if k_contiguous else lines, reader, lines.strides[0]
 
 
-def _check_packed_here(b: PackedB, product: Product) -> None:
+def _check_packed_here(b: PackedB, product: MultiplyAdd) -> None:
     """Compiled code checks no bounds, so the buffer must be just what `pack_b` would have made."""
     (k, n), tile_k, cols = b.shape, b.tile_n_k[1], b.config.kernel_cols
     if not (
@@ -210,12 +210,12 @@ def _check_packed_here(b: PackedB, product: Product) -> None:
 
 
 @cache
-def _tiled_matmul(product: Product, b_packed: bool) -> jit.Routine:
+def _tiled_matmul(product: MultiplyAdd, b_packed: bool) -> jit.Routine:
     return jit.load(tiled_matmul(product, b_packed), product.target)
 
 
 @cache
-def _pack_a_rows(product: Product, dtype: DType) -> jit.Routine:
+def _pack_a_rows(product: MultiplyAdd, dtype: DType) -> jit.Routine:
     return jit.load(pack_a_rows(product, dtype), product.target)
 
 

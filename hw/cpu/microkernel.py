@@ -3,7 +3,7 @@
 from typing import Generic, NamedTuple
 
 from tiletwin.hw.cpu.ir import Function, T, Type, Value, Variable
-from tiletwin.hw.cpu.multiply_add import WORD, Product, narrow
+from tiletwin.hw.cpu.multiply_add import WORD, MultiplyAdd, narrow
 from tiletwin.hw.cpu.packing import A_STRIDE
 from tiletwin.reference.base.element_types import FLOAT32
 
@@ -18,14 +18,14 @@ class Block(NamedTuple, Generic[T]):
     words: T  # the depth
     k0: T  # where this tile starts in K. At 0, whatever C holds is ignored
     cols: T  # how many remain in C
-    baseline: T  # what a flipped row of zeros gives; see Product
+    baseline: T  # what a flipped row of zeros gives; see MultiplyAdd
     next_a: T  # memory that will be needed soon, and is fetched a little in each step
     next_c: T
     next_b: T
     next_b_step: T
 
 
-def microkernel(product: Product, rows: int, *, edge: bool, b_packed: bool) -> Function:
+def microkernel(product: MultiplyAdd, rows: int, *, edge: bool, b_packed: bool) -> Function:
     """Write the kernel for a number of rows: a panel wide, or one masked vector at C's `edge`."""
     f = Function(f"{'edge' if edge else 'panel'}_{rows}_rows", *Block._fields)
     block = Block(*f.arguments)

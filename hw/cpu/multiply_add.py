@@ -20,7 +20,7 @@ _NAN = 0x7FFFFFFF
 
 
 @dataclass(frozen=True)
-class Product:
+class MultiplyAdd:
     """How a target multiplies words.
 
     A byte dot product fixes the signedness of A once B's is known. If A has the other kind, its
@@ -35,17 +35,19 @@ class Product:
     flips_a: bool = False
 
     @staticmethod
-    def of(target: Target, a_type: DType, b_type: DType) -> "Product":
+    def of(target: Target, a_type: DType, b_type: DType) -> "MultiplyAdd":
         on_x86 = target.machine == "x86_64"
         if b_type in FLOAT_TYPES:
-            return Product(target, "fma", 1)
+            return MultiplyAdd(target, "fma", 1)
         if not target.has_byte_dot:
             # AVX2's byte multiply saturates, so exact sums need bytes widened to 16 bits.
-            return Product(target, "pmaddwd", 2) if on_x86 else Product(target, "mla", 1)
+            return MultiplyAdd(target, "pmaddwd", 2) if on_x86 else MultiplyAdd(target, "mla", 1)
         signed = b_type == INT8
         if on_x86:  # one operand is unsigned and the other signed
-            return Product(target, "vpdpbusd", 4, signed, flips_a=a_type == b_type)
-        return Product(target, "sdot" if signed else "udot", 4, signed, flips_a=a_type != b_type)
+            return MultiplyAdd(target, "vpdpbusd", 4, signed, flips_a=a_type == b_type)
+        return MultiplyAdd(
+            target, "sdot" if signed else "udot", 4, signed, flips_a=a_type != b_type
+        )
 
     @property
     def lanes(self) -> int:

@@ -15,7 +15,7 @@ from tiletwin.reference.base.errors import InvalidTypeError
 from tiletwin.reference.cpu.config import BYTE_TYPES, INT32, ElementwiseEpilogueFnType, GemmShape
 
 
-class Output:
+class OutputArrays:
     """Owns the arrays that a call writes, and the routine that finishes each block of them.
 
     `routine` is that routine's address, or 0 when the microkernel's sums are already the result.

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tiletwin.hw.cpu.ir import Function, Type, Value, Variable
-from tiletwin.hw.cpu.multiply_add import WORD, Product
+from tiletwin.hw.cpu.multiply_add import WORD, MultiplyAdd
 from tiletwin.reference.base.element_types import DType
 
 MAX_TILE_WORDS = 2048
@@ -18,7 +18,7 @@ A_STRIDE = MAX_TILE_WORDS * WORD + 64
 class Reader:
     """Reads an unpacked B as vectors of words, in which each lane belongs to one column."""
 
-    product: Product
+    product: MultiplyAdd
     dtype: DType
     k_contiguous: bool  # B is stored [N, K]
 
@@ -107,7 +107,7 @@ def pack_b_tile(reader: Reader) -> Function:
     return f
 
 
-def pack_a_rows(product: Product, dtype: DType) -> Function:
+def pack_a_rows(product: MultiplyAdd, dtype: DType) -> Function:
     """Write the routine that widens a few rows of A into rows `A_STRIDE` apart.
 
     The end of the last word is left as it was: B is padded with zeros there.

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple
 
 from tiletwin.hw.cpu.ir import Function, T, Type, Value, Variable
 from tiletwin.hw.cpu.microkernel import Block, microkernel
-from tiletwin.hw.cpu.multiply_add import SIGN_BITS, WORD, Product
+from tiletwin.hw.cpu.multiply_add import SIGN_BITS, WORD, MultiplyAdd
 from tiletwin.hw.cpu.packing import A_STRIDE
 from tiletwin.reference.cpu.config import KernelConfig
 
@@ -50,7 +50,7 @@ def scratch_layout(config: KernelConfig) -> ScratchLayout:
     return ScratchLayout(a_bytes, a_bytes + row_bytes, a_bytes + 2 * row_bytes)
 
 
-def tiled_matmul(product: Product, b_packed: bool) -> Function:
+def tiled_matmul(product: MultiplyAdd, b_packed: bool) -> Function:
     """Write the routine that computes one thread's rectangle of a `Job`."""
     f = Function("tiled_matmul", "job", "top", "left", "height", "width", "scratch")
     address, top, left, height, width, scratch = f.arguments
@@ -118,7 +118,7 @@ def tiled_matmul(product: Product, b_packed: bool) -> Function:
 
 
 def _find_baseline(sweep: Function, block: Block[Value], zeros: Value) -> None:
-    """Multiply a flipped row of zeros by the tile, with nothing subtracted. See `Product`."""
+    """Multiply a flipped row of zeros by the tile, with nothing subtracted. See `MultiplyAdd`."""
     f, word_type = zeros.function, Type("i32")
     with f.loop(0, block.words) as word:
         f.store(f.constant(SIGN_BITS, word_type), block.a + word * WORD)
@@ -127,7 +127,7 @@ def _find_baseline(sweep: Function, block: Block[Value], zeros: Value) -> None:
     f.call(sweep, 1, 0, *block._replace(c=block.baseline, k0=f.constant(0), baseline=zeros))
 
 
-def _sweep(product: Product, b_packed: bool) -> Function:
+def _sweep(product: MultiplyAdd, b_packed: bool) -> Function:
     """Write the routine that takes one block of rows across the panels of a tile."""
     f = Function("sweep", "rows", "a_stride", *Block._fields)
     rows, a_stride, *fields = f.arguments

@@ -27,7 +27,7 @@ from tiletwin.simulator.core.findings import (
     merged,
     parse_waivers,
 )
-from tiletwin.simulator.core.footprints import Spans, Touch
+from tiletwin.simulator.core.footprints import Spans, TouchedSpans
 from tiletwin.simulator.core.streams import Moment, Stream, Streams
 from tiletwin.simulator.loader.linker import ptx_of
 from tiletwin.simulator.loader.names import plain_name
@@ -37,7 +37,7 @@ from tiletwin.simulator.machine.blocks import Block
 from tiletwin.simulator.machine.regions import MAX_ALLOCATION_BYTES, allocation_address
 from tiletwin.simulator.timing.report import Profile
 
-Touched = Mapping[Block, Sequence[Touch]]
+Touched = Mapping[Block, Sequence[TouchedSpans]]
 
 _OUR_FOLDERS = tuple({str(Path(__file__).parents[2]), str(Path(__file__).resolve().parents[1])})
 
@@ -218,11 +218,11 @@ class Device:
     ) -> None:
         """Put in a stream some work that the caller does to whole arrays, such as a memset."""
         where = self.locate()
-        touched: dict[Block, list[Touch]] = {}
+        touched: dict[Block, list[TouchedSpans]] = {}
         for array, is_write in [*((x, False) for x in reads), *((x, True) for x in writes)]:
             if block := self.space.holder(array):
                 self._require_live(block, access)
-                touch = Touch(where, access, is_write, False, block.spans_of(array))
+                touch = TouchedSpans(where, access, is_write, False, block.spans_of(array))
                 touched.setdefault(block, []).append(touch)
                 if is_write and block.written is not None:
                     block.flags_of(array)[...] = True

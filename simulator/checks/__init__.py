@@ -9,7 +9,7 @@ from tiletwin.simulator.checks.overruns import Overruns
 from tiletwin.simulator.checks.phases import Phases
 from tiletwin.simulator.checks.races import Races
 from tiletwin.simulator.checks.registers import Registers
-from tiletwin.simulator.checks.repeats import Repeats
+from tiletwin.simulator.checks.repeats import RepeatedStores
 from tiletwin.simulator.checks.tensor_maps import TensorMaps
 from tiletwin.simulator.checks.tensor_races import TensorRaces
 from tiletwin.simulator.checks.undefined import Undefined
@@ -29,5 +29,5 @@ CHECKS: tuple[type[Check], ...] = (
     Registers,
     Undefined,
     BankTallies,
-    Repeats,
+    RepeatedStores,
 )

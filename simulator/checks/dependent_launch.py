@@ -1,10 +1,8 @@
 """A programmatic dependent launch starts while the kernel before it may still be running."""
 
-from collections.abc import Callable
-
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.accesses import Access
-from tiletwin.simulator.core.events import Check
+from tiletwin.simulator.core.events import AccessCheck
 from tiletwin.simulator.core.footprints import Spans
 from tiletwin.simulator.core.views import (
     MachineView,
@@ -17,7 +15,7 @@ def previous_kernel_agent(warp: WarpView) -> int:
     return warp.cta.cluster.agent("previous kernel")
 
 
-class DependentLaunch(Check):
+class DependentLaunch(AccessCheck):
     @classmethod
     def applies_to(cls, machine: MachineView) -> bool:
         return machine.overlaps_previous
@@ -36,13 +34,3 @@ class DependentLaunch(Check):
                 "may still be running.",
                 fix="Run griddepcontrol.wait first, unless that kernel never touches the array.",
             )
-
-    def write(
-        self,
-        memory: MemoryView,
-        offsets: Array,
-        data: Array,
-        access: Access,
-        unchanged: Callable[[], Array],
-    ) -> None:
-        self.read(memory, offsets, data.shape[-1], access)

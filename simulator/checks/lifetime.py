@@ -1,12 +1,10 @@
 """A CTA's shared memory exists only while the CTA runs, so every visitor must fit within that."""
 
-from collections.abc import Callable
-
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.layouts.fragments import WARP_THREADS
 from tiletwin.simulator.core.accesses import Access
 from tiletwin.simulator.core.clocks import NOTHING, Clock
-from tiletwin.simulator.core.events import Check
+from tiletwin.simulator.core.events import AccessCheck
 from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.views import (
     BarrierView,
@@ -17,7 +15,7 @@ from tiletwin.simulator.core.views import (
 )
 
 
-class Lifetime(Check):
+class Lifetime(AccessCheck):
     @classmethod
     def applies_to(cls, machine: MachineView) -> bool:
         return machine.kernel.is_asynchronous or machine.cluster_shape != (1, 1, 1)
@@ -25,16 +23,6 @@ class Lifetime(Check):
     def read(self, memory: MemoryView, offsets: Array, size: int, access: Access) -> None:
         if memory.cta and (access.site.async_proxy or access.warp.cta is not memory.cta):
             memory.cta.state(_Visitors).visit(access)
-
-    def write(
-        self,
-        memory: MemoryView,
-        offsets: Array,
-        data: Array,
-        access: Access,
-        unchanged: Callable[[], Array],
-    ) -> None:
-        self.read(memory, offsets, data.shape[-1], access)
 
     def arrive(self, barrier: BarrierView, access: Access) -> None:
         if access.warp.cta is not barrier.cta:

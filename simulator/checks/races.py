@@ -25,10 +25,10 @@ from tiletwin.simulator.core.clocks import (
     PROXY_SHARED,
     SHARED_ONLY,
 )
-from tiletwin.simulator.core.conflicts import Conflict, View
+from tiletwin.simulator.core.conflicts import Conflict, Knowledge
 from tiletwin.simulator.core.events import Check
 from tiletwin.simulator.core.findings import Severity
-from tiletwin.simulator.core.shadow import TICK_SHIFT, PagedShadow, Shadow, footprint_of
+from tiletwin.simulator.core.shadow import TICK_SHIFT, PagedShadow, Shadow, pattern_of
 from tiletwin.simulator.core.shared_layout import FIRST_OFFSET
 from tiletwin.simulator.core.tensor_accesses import COPY, MMA
 from tiletwin.simulator.core.trails import why_harmless
@@ -111,7 +111,7 @@ class Races(Check):
     def _check_lanes_agree(
         self, memory: MemoryView, offsets: Array, data: Array, access: Access
     ) -> None:
-        if not footprint_of(offsets, access.agents)[1].is_crowded:
+        if not pattern_of(offsets, access.agents)[1].is_crowded:
             return
         last = {place: piece for piece, place in enumerate(offsets.tolist())}
         winners = [last[place] for place in offsets.tolist()]
@@ -172,7 +172,7 @@ def _conflicts(
     found: list[Conflict] = []
     if stamps is None and reads is None and not flags:
         return found
-    for view in View.all_of(access, _PROXY_ROWS[memory.space]):
+    for view in Knowledge.all_of(access, _PROXY_ROWS[memory.space]):
         if stamps is not None:
             found += view.among(stamps, None, None, wrote=True)
         if reads is not None:
@@ -329,7 +329,7 @@ class _Race:
     def _knows_warp_of(self, agent: int) -> bool:
         """Whether any lane of the later warp follows any lane of the earlier one."""
         access, site = self._access, self._site
-        view = View(access, access.known, None, ORDERED)
+        view = Knowledge(access, access.known, None, ORDERED)
         first = agent & -WARP_THREADS  # agents that stand for a warp's lanes come in aligned runs
         is_by_lanes = not site.asynchronous or site.name == "cp.async"
         agents = range(first, first + WARP_THREADS) if is_by_lanes else [agent]

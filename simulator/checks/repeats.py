@@ -30,7 +30,7 @@ class Rut:
         return True
 
 
-class Repeats(Check):
+class RepeatedStores(Check):
     @classmethod
     def applies_to(cls, machine: MachineView) -> bool:
         return not machine.kernel.is_asynchronous

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tiletwin.simulator.core.findings import Findings, SourceLine
-from tiletwin.simulator.core.footprints import Touch
+from tiletwin.simulator.core.footprints import TouchedSpans
 from tiletwin.simulator.core.streams import Moment, Stream
 
 Memory = TypeVar("Memory", bound=Hashable)
@@ -29,14 +29,14 @@ class StreamRaces(Generic[Memory]):
     """What the host has not yet waited for, by the allocation that it touched."""
 
     def __init__(self) -> None:
-        self._open: dict[Memory, dict[Stream, list[tuple[Work, Touch]]]] = {}
+        self._open: dict[Memory, dict[Stream, list[tuple[Work, TouchedSpans]]]] = {}
 
     def check(
         self,
         memory: Memory,
         describe: Callable[[int], str],
         work: Work,
-        touches: Sequence[Touch],
+        touches: Sequence[TouchedSpans],
         now: Moment,
         findings: Findings,
     ) -> None:
@@ -53,7 +53,7 @@ class StreamRaces(Generic[Memory]):
     def memories(self) -> list[Memory]:
         return list(self._open)
 
-    def unordered(self, memory: Memory, now: Moment) -> Iterator[tuple[Work, Touch]]:
+    def unordered(self, memory: Memory, now: Moment) -> Iterator[tuple[Work, TouchedSpans]]:
         """The accesses to a memory that `now` does not follow."""
         for stream, entries in self._open.get(memory, {}).items():
             for work, touch in reversed(entries):
@@ -74,16 +74,21 @@ class StreamRaces(Generic[Memory]):
         self._open.pop(memory, None)
 
 
-def _conflict(ours: Touch, theirs: Touch) -> int | None:
+def _conflict(ours: TouchedSpans, theirs: TouchedSpans) -> int | None:
     if not (ours.writes or theirs.writes) or (ours.is_atomic and theirs.is_atomic):
         return None
     return ours.spans.first_shared(theirs.spans)
 
 
 def _report(
-    work: Work, ours: Touch, earlier: Work, theirs: Touch, place: str, findings: Findings
+    work: Work,
+    ours: TouchedSpans,
+    earlier: Work,
+    theirs: TouchedSpans,
+    place: str,
+    findings: Findings,
 ) -> None:
-    def verb(touch: Touch) -> str:
+    def verb(touch: TouchedSpans) -> str:
         return "writes" if touch.writes else "reads"
 
     related = [(f"the earlier {theirs.name}", theirs.where)]

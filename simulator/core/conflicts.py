@@ -19,10 +19,10 @@ class Conflict(NamedTuple):
     tick: int  # the earlier access's
     wrote: bool  # whether that one wrote
     meetings: list[tuple[int, int]]  # an agent of the earlier access, and a piece of this one
-    view: "View"
+    view: "Knowledge"
 
 
-class View:
+class Knowledge:
     """What some lanes of an access know. `proxy_row` is a row that they need beside ORDERED."""
 
     __slots__ = ("_cluster", "_past", "access", "bits", "clock", "proxy_row")
@@ -36,15 +36,15 @@ class View:
         self._past = None if access.clock else access.past or access.warp.clocks
 
     @staticmethod
-    def all_of(access: Access, proxy_row: int) -> list["View"]:
+    def all_of(access: Access, proxy_row: int) -> list["Knowledge"]:
         if access.clock is not None:
-            return [View(access, access.clock, None, proxy_row)]
+            return [Knowledge(access, access.clock, None, proxy_row)]
         groups = (access.past or access.warp.clocks).groups
         if len(groups) == 1:
-            return [View(access, groups[0][1], None, proxy_row)]
+            return [Knowledge(access, groups[0][1], None, proxy_row)]
         lanes = access.lanes.bits if access.lanes else -1
         return [
-            View(access, clock, bits if lanes & ~bits else None, proxy_row)
+            Knowledge(access, clock, bits if lanes & ~bits else None, proxy_row)
             for bits, clock in groups
             if bits & lanes
         ]

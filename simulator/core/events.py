@@ -125,6 +125,20 @@ class Check:
         """The launch has ended, well or badly."""
 
 
+class AccessCheck(Check):
+    """A check to which a write is like any other access, so that `read` hears of both."""
+
+    def write(
+        self,
+        memory: "MemoryView",
+        offsets: Array,
+        data: Array,
+        access: "Access",
+        unchanged: Callable[[], Array],
+    ) -> None:
+        self.read(memory, offsets, data.shape[-1], access)
+
+
 class Checks(Check):
     """Hands each event to those of some checks that listen for it, in their order."""
 

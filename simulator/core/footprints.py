@@ -69,7 +69,7 @@ class Spans:
         return stretch, (np.arange(len(lengths)) % 2 == 0).repeat(lengths)
 
 
-class Touch(NamedTuple):
+class TouchedSpans(NamedTuple):
     """What one line did to one allocation. The spans are addresses."""
 
     where: SourceLine
@@ -124,8 +124,8 @@ class Footprint:
             self._by_site[site, writes, size] = pieces
         pieces.add(offsets >> size.bit_length() - 1)
 
-    def touches(self) -> list[Touch]:
+    def touches(self) -> list[TouchedSpans]:
         return [
-            Touch(where, name, writes, is_atomic, pieces.spans(self._address, size))
+            TouchedSpans(where, name, writes, is_atomic, pieces.spans(self._address, size))
             for (where, name, writes, is_atomic, size), pieces in self._by_line.items()
         ]

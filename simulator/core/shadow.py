@@ -29,7 +29,7 @@ _WIDEST_CELL, _WIDEST_PIECE = 16, 128
 _PAGE_BITS = 10
 
 
-class Footprint(NamedTuple):
+class AccessPattern(NamedTuple):
     """An access with each place named once, by its distance from the first piece."""
 
     distances: Array
@@ -38,32 +38,32 @@ class Footprint(NamedTuple):
     is_crowded: bool
 
 
-def footprint_of(offsets: Array, agents: int | Array) -> tuple[int, Footprint]:
+def pattern_of(offsets: Array, agents: int | Array) -> tuple[int, AccessPattern]:
     """Kernels repeat a few patterns of addresses, so these are worked out once."""
     who = agents if isinstance(agents, int) else agents.tobytes()
     if len(offsets) <= WARP_THREADS:
-        return _placed_footprint(offsets.tobytes(), who)
+        return _placed_pattern(offsets.tobytes(), who)
     first = offsets.item(0)
-    return first, _footprint((offsets - first).tobytes(), who)
+    return first, _pattern((offsets - first).tobytes(), who)
 
 
 @lru_cache(maxsize=REMEMBERED_PATTERNS)
-def _placed_footprint(pattern: bytes, who: int | bytes) -> tuple[int, Footprint]:
-    offsets = np.frombuffer(pattern, np.int64)
+def _placed_pattern(packed: bytes, who: int | bytes) -> tuple[int, AccessPattern]:
+    offsets = np.frombuffer(packed, np.int64)
     first = offsets.item(0)
-    return first, _footprint((offsets - first).tobytes(), who)
+    return first, _pattern((offsets - first).tobytes(), who)
 
 
 @lru_cache(maxsize=4096)
-def _footprint(pattern: bytes, who: int | bytes) -> Footprint:
-    distances = np.frombuffer(pattern, np.int64)
+def _pattern(packed: bytes, who: int | bytes) -> AccessPattern:
+    distances = np.frombuffer(packed, np.int64)
     agents = np.full(len(distances), who) if isinstance(who, int) else np.frombuffer(who, np.int64)
     if isinstance(who, int) or len(set(distances.tolist())) == len(distances):
-        return Footprint(distances, agents, np.zeros(len(distances), np.uint32), False)
+        return AccessPattern(distances, agents, np.zeros(len(distances), np.uint32), False)
     places, first, place = np.unique(distances, return_index=True, return_inverse=True)
     lanes = np.zeros(len(places), np.uint32)
     np.bitwise_or.at(lanes, place, (1 << agents % WARP_THREADS).astype(np.uint32))
-    return Footprint(places, agents[first], np.where(lanes & lanes - 1, lanes, 0), True)
+    return AccessPattern(places, agents[first], np.where(lanes & lanes - 1, lanes, 0), True)
 
 
 @dataclass(slots=True)
@@ -93,7 +93,7 @@ class Shadow:
         self._reads = _ReadLists()
         # Most reads are never followed by a write, so they wait here until one comes.
         self._log = array("q")  # the first offset, the size and the stamp of each
-        self._footprints: list[Footprint] = []
+        self._patterns: list[AccessPattern] = []
 
     def forget(self) -> None:
         """Drop every access, since all that are to come will follow them."""
@@ -104,7 +104,7 @@ class Shadow:
         if self.flags:
             self._flagged.fill(False)
         self.has_writes, self.flags, self._reads.count = False, {}, 1
-        self._log, self._footprints = array("q"), []
+        self._log, self._patterns = array("q"), []
 
     def writes(self, offsets: Array, size: int) -> Array:
         """The stamps [piece, cell] of the last weak writes, with 0 for none."""
@@ -118,7 +118,7 @@ class Shadow:
 
     def reads(self, offsets: Array, size: int) -> tuple[Array, Array, Array] | None:
         """The stamp and the lanes of every weak read of some pieces, and which piece it read."""
-        if self._footprints:
+        if self._patterns:
             self._file_reads()
         if self._reads.count == 1:
             return None
@@ -142,9 +142,9 @@ class Shadow:
         ]
 
     def add_read(self, offsets: Array, size: int, access: Access) -> None:
-        first, footprint = footprint_of(offsets, access.agents)
+        first, pattern = pattern_of(offsets, access.agents)
         self._log.extend((first, size, _prefix(access)))
-        self._footprints.append(footprint)
+        self._patterns.append(pattern)
 
     def add_write(self, offsets: Array, size: int, access: Access) -> None:
         pieces, width = self._locate(offsets, size)
@@ -165,7 +165,7 @@ class Shadow:
     def add_strong(self, offsets: Array, size: int, access: Access, *, writes: bool) -> None:
         pieces, width = self._locate(offsets, size)
         self._flagged.reshape(-1, width)[pieces] = True
-        first, (distances, agents, crowds, _) = footprint_of(offsets, access.agents)
+        first, (distances, agents, crowds, _) = pattern_of(offsets, access.agents)
         flags, me, scope = self.flags.setdefault(size, {}), access.warp.id, access.site.atomic_scope
         stamps = (agents + _prefix(access)).tolist()
         is_ambiguous = access.warp.machine.kernel.is_ambiguous(access.site)
@@ -179,10 +179,10 @@ class Shadow:
                 flag.has_ambiguous_read |= not writes
 
     def _file_reads(self) -> None:
-        log, footprints = self._log, self._footprints
-        self._log, self._footprints = array("q"), []
+        log, patterns = self._log, self._patterns
+        self._log, self._patterns = array("q"), []
         for first, size, prefix, (distances, agents, lanes, _) in zip(
-            log[::3], log[1::3], log[2::3], footprints, strict=True
+            log[::3], log[1::3], log[2::3], patterns, strict=True
         ):
             pieces, width = self._locate(distances + first, size)
             self._reads.make_room(len(pieces) * width, self._heads)

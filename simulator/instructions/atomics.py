@@ -8,16 +8,16 @@ from tiletwin.simulator.core.findings import Trap
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.instructions.decoder import Decoder, instruction
-from tiletwin.simulator.instructions.flags import (
-    Ordering,
-    sleep_if_spinning,
-)
 from tiletwin.simulator.instructions.lanewise import noting_open_bits
 from tiletwin.simulator.instructions.loads import (
     bytes_of,
     set_from_bytes,
     take_vector,
     with_pieces,
+)
+from tiletwin.simulator.instructions.memory_order import (
+    Ordering,
+    sleep_if_spinning,
 )
 from tiletwin.simulator.instructions.updates import Update
 from tiletwin.simulator.machine.addressing import split

@@ -19,7 +19,7 @@ from tiletwin.simulator.core.kernel import Reach
 from tiletwin.simulator.core.lanes import ALL_LANES, Lanes, lanes_of
 from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.instructions.decoder import Decoder, Pointer, instruction
-from tiletwin.simulator.instructions.flags import (
+from tiletwin.simulator.instructions.memory_order import (
     Ordering,
     sleep_if_spinning,
 )

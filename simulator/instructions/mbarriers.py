@@ -14,7 +14,7 @@ from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.waits import Wait, Waits
 from tiletwin.simulator.instructions.control import lanes_by_value
 from tiletwin.simulator.instructions.decoder import Decoder, Pointer, instruction
-from tiletwin.simulator.instructions.flags import Ordering
+from tiletwin.simulator.instructions.memory_order import Ordering
 from tiletwin.simulator.machine.addressing import find_shared
 from tiletwin.simulator.machine.cta import Cta
 from tiletwin.simulator.machine.mbarrier import MBarrier, find_barrier

@@ -24,7 +24,7 @@ from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.shared_layout import RANK_SHIFT, SHARED_TAG_SHIFT
 from tiletwin.simulator.core.stretches import mark_stretches
 from tiletwin.simulator.core.waits import Waits
-from tiletwin.simulator.instructions import families  # noqa: F401 (they register themselves)
+from tiletwin.simulator.instructions import handlers  # noqa: F401 (they register themselves)
 from tiletwin.simulator.instructions.decoder import HANDLERS, Decoder
 from tiletwin.simulator.loader import specials
 from tiletwin.simulator.loader.dataflow import (

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.simulator.core.findings import Findings, SourceLine, Trap
-from tiletwin.simulator.core.footprints import Footprint, Spans, Touch
+from tiletwin.simulator.core.footprints import Footprint, Spans, TouchedSpans
 from tiletwin.simulator.core.kernel import GlobalVariable
 from tiletwin.simulator.machine.blocks import Block, Kind, Uninitialized
 from tiletwin.simulator.machine.global_memory import RAW, Allocation, overlapping_groups
@@ -126,7 +126,7 @@ class LaunchMemory(dict[int, Allocation]):
     def __init__(
         self,
         space: AddressSpace | None = None,
-        on_end: Callable[[Mapping[Block, Sequence[Touch]], Findings], None] | None = None,
+        on_end: Callable[[Mapping[Block, Sequence[TouchedSpans]], Findings], None] | None = None,
         in_use: Mapping[Block, Spans] | None = None,
     ) -> None:
         self.space = space or AddressSpace()

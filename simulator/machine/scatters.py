@@ -5,14 +5,13 @@ all the same, as long as nothing but such atomics touches their bytes between tw
 whole CTA. Then no address that they could have is in a race.
 """
 
-from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.core.accesses import Access
-from tiletwin.simulator.core.events import Check
+from tiletwin.simulator.core.events import AccessCheck
 from tiletwin.simulator.core.extents import extent_of
 from tiletwin.simulator.core.views import CtaView, MachineView, MemoryView
 from tiletwin.simulator.machine.batch import Batch
@@ -35,7 +34,7 @@ class _Epoch:
                 self.batch.dismiss()
 
 
-class Scatters(Check):
+class Scatters(AccessCheck):
     """It finds no fault. It sends the followers away where one of them might have one."""
 
     @classmethod
@@ -50,16 +49,6 @@ class Scatters(Check):
             (low, high, _), site = extent_of(offsets), access.site
             kind = size if site.updates and not site.observes else 0
             memory.cta.state(_Epoch).add(kind, low, high + size)
-
-    def write(
-        self,
-        memory: MemoryView,
-        offsets: Array,
-        data: Array,
-        access: Access,
-        unchanged: Callable[[], Array],
-    ) -> None:
-        self.read(memory, offsets, data.shape[-1], access)
 
     def all_met(self, cta: CtaView) -> None:
         cta.states.pop(_Epoch, None)

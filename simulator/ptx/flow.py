@@ -12,7 +12,7 @@ from tiletwin.simulator.ptx.syntax import Function, Instruction, Label
 
 
 @dataclass(frozen=True)
-class Block:
+class BasicBlock:
     """The instructions from `start` up to `end`. Other blocks are named by their starts."""
 
     start: int
@@ -22,7 +22,7 @@ class Block:
     loops: frozenset[int]  # the headers of the loops around it
 
 
-def basic_blocks(function: Function) -> list[Block]:
+def basic_blocks(function: Function) -> list[BasicBlock]:
     """Cut a function into the blocks that can be reached, in the order of `order_blocks`."""
     body = function.body
     jumps = {i + 1: to for i, x in enumerate(body) if (to := _jumps(function, x)) is not None}
@@ -34,7 +34,7 @@ def basic_blocks(function: Function) -> list[Block]:
         successors[start] = [*jumps.get(end, ()), *[end] * falls_through]
     order, predecessors, loops = _analyse(successors, 0)
     return [
-        Block(
+        BasicBlock(
             start, ends[start], jumps.get(ends[start]), predecessors[start], frozenset(loops[start])
         )
         for start in order

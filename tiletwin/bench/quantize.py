@@ -19,7 +19,6 @@ class QuantizeSpeed:
     format: str
     recipe: str
     seconds: float
-    bytes_per_second: float
     share_of_copy: float  # of a device copy's bandwidth, in the same rounds
 
 
@@ -38,7 +37,7 @@ def measure_quantize(shape: tuple[int, int] = SHAPE) -> Iterator[QuantizeSpeed]:
             moved = passes * x.nbytes + q.data.nbytes + q.scales.nbytes
             seconds = time_on_gpu({"ours": call, "copy": copy})
             speed, copy_speed = moved / seconds["ours"], 2 * x.nbytes / seconds["copy"]
-            yield QuantizeSpeed(name, recipe, seconds["ours"], speed, speed / copy_speed)
+            yield QuantizeSpeed(name, recipe, seconds["ours"], speed / copy_speed)
 
 
 def _check(q: Quantized, x: AnyArray, recipe: str) -> None:

@@ -12,7 +12,7 @@ import typer
 from typer import Option
 from typer.core import TyperCommand
 
-from tiletwin.programs.cuda.flags import SOURCE_SUFFIXES, WITH_VALUE, Flags, sort_flags
+from tiletwin.programs.cuda.flags import SOURCE_SUFFIXES, WITH_VALUE, NvccFlags, sort_flags
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import find_gpu
 
@@ -114,7 +114,7 @@ def run(
     raise typer.Exit(code)
 
 
-def _run(session: "Session", files: list[Path], flags: Flags, args: list[str]) -> int:
+def _run(session: "Session", files: list[Path], flags: NvccFlags, args: list[str]) -> int:
     if files[0].suffix != ".py":
         from tiletwin.programs.cuda.program import run_program
 

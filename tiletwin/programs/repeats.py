@@ -16,7 +16,7 @@ from tiletwin.programs.launches import Outcome
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.integers import round_up
 from tiletwin.simulator import Device, Stream
-from tiletwin.simulator.core.footprints import Spans, Touch
+from tiletwin.simulator.core.footprints import Spans, TouchedSpans
 from tiletwin.simulator.machine.blocks import Block
 from tiletwin.simulator.machine.regions import REGION_BITS
 
@@ -41,7 +41,7 @@ class _Use:
     """What the work did to one block, which was then at `block.address`."""
 
     block: Block
-    touches: Sequence[Touch]
+    touches: Sequence[TouchedSpans]
     read: _Bytes | None
     written: _Bytes | None
 
@@ -200,7 +200,7 @@ class Repeats:
         self.entries, self._size = {}, 0
 
 
-def _spans(touches: Sequence[Touch], writes: bool) -> Spans | None:
+def _spans(touches: Sequence[TouchedSpans], writes: bool) -> Spans | None:
     parts = [touch.spans for touch in touches if touch.writes == writes]
     return Spans.union(parts) if parts else None
 

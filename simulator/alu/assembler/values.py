@@ -14,7 +14,7 @@ from tiletwin.simulator.alu.approximations import is_foldable, with_constant_fol
 from tiletwin.simulator.alu.decoding import constant_bits, decode
 from tiletwin.simulator.alu.forms import Form, forms_of, storage
 from tiletwin.simulator.alu.rounding import FORMATS, format_of
-from tiletwin.simulator.ptx.flow import Block, basic_blocks
+from tiletwin.simulator.ptx.flow import BasicBlock, basic_blocks
 from tiletwin.simulator.ptx.syntax import (
     TYPE_BITS,
     Address,
@@ -108,9 +108,9 @@ class _Tracer:
         self.exits: list[tuple[int, Value]] = []  # a loop, and a condition on which it ends
         self._walk(basic_blocks(function))
 
-    def _walk(self, blocks: list[Block]) -> None:
+    def _walk(self, blocks: list[BasicBlock]) -> None:
         exits: dict[int, tuple[dict[Register, Value], int, set[int]]] = {}
-        carried: list[tuple[Block, dict[Register, Value]]] = []
+        carried: list[tuple[BasicBlock, dict[Register, Value]]] = []
         loops = {block.start: block.loops for block in blocks}
         for block in blocks:
             before = [exits[p] for p in block.predecessors if p in exits]
@@ -140,7 +140,7 @@ class _Tracer:
         for register, value in self._early:
             value.inputs += [self._lasting[register]] if register in self._lasting else []
 
-    def _run(self, block: Block) -> set[int]:
+    def _run(self, block: BasicBlock) -> set[int]:
         """Trace a block, and return where it may go next. Leaving the function counts as -1."""
         is_taken: bool | None = True
         for index in range(block.start, block.end):

@@ -16,7 +16,7 @@ from tiletwin.simulator.core.tensor_accesses import (
 )
 from tiletwin.simulator.core.waits import Obstacle, Signal, Wait, Waits
 from tiletwin.simulator.instructions.blackwell.tensor_memory import (
-    Block,
+    AllocatedColumns,
     TensorMemory,
     ctas_of_group,
     take_cta_group,
@@ -54,7 +54,7 @@ def allocate(d: Decoder) -> Action:
         _check_peer_started(warp, group, d.where)
         while (first := memory.first_fit(columns)) is None:
             yield Wait(memory.freed, "tensor memory", lambda: _no_room(memory, columns))
-        memory.allocate(first, Block(columns, d.where))
+        memory.allocate(first, AllocatedColumns(columns, d.where))
         yield from _meet_peer(warp, group, d.name)
         _publish(warp, site, pointer.scalar(warp, lanes) % 2**32, first)
 

@@ -42,7 +42,7 @@ from tiletwin.simulator.core.tensor_accesses import (
 )
 from tiletwin.simulator.instructions.blackwell.stream import (
     COMMIT_ADVICE,
-    Work,
+    TensorCoreWork,
     decode_descriptor,
     for_each_lane,
     issue,
@@ -184,7 +184,7 @@ class _Mma:
     # The sums that undefined operands spoil, as masks that broadcast to one CTA's [row, column].
     _doubts: list[Doubt] = field(default_factory=list)
 
-    def run(self, work: Work) -> None:
+    def run(self, work: TensorCoreWork) -> None:
         """Each CTA holds its own rows of A and of D, but needs the rows of B from both."""
         fields, group = self.fields, len(work.ctas)
         b_halves = [
@@ -196,7 +196,7 @@ class _Mma:
             del self._doubts[of_b:]
             self._update(cta, work, -b if fields.negate_b else b, rank)
 
-    def _update(self, cta: Cta, work: Work, b: Array, rank: int) -> None:
+    def _update(self, cta: Cta, work: TensorCoreWork, b: Array, rank: int) -> None:
         fields, group, memory = self.fields, len(work.ctas), cta.state(TensorMemory)
         rows = fields.m // group
         if isinstance(self.a, int):
@@ -225,7 +225,7 @@ class _Mma:
             new = np.where(skipped, chain.old, memory.peek(index, region.columns))
             memory.poke(index, region.columns, new)
 
-    def _spoil(self, memory: TensorMemory, index: Index, work: Work) -> None:
+    def _spoil(self, memory: TensorMemory, index: Index, work: TensorCoreWork) -> None:
         old = (
             memory.doubt_at(index, work.tensor, 256**self.fields.d_type.itemsize - 1)
             if self.accumulates
@@ -240,7 +240,7 @@ class _Mma:
             memory.put_doubt(index, None)
 
     def _factors(
-        self, a: Array, b: Array, memory: TensorMemory, work: Work
+        self, a: Array, b: Array, memory: TensorMemory, work: TensorCoreWork
     ) -> tuple[Factors, list[Factors]]:
         """A, and B either once or as each quarter of the lanes scales it."""
         fields = self.fields
@@ -257,7 +257,7 @@ class _Mma:
         ]
 
     def _from_shared(
-        self, cta: Cta, work: Work, descriptor: MatrixDescriptor, rows: int, operand: str
+        self, cta: Cta, work: TensorCoreWork, descriptor: MatrixDescriptor, rows: int, operand: str
     ) -> Array:
         fields = self.fields
         dtype, is_mn_major = {
@@ -288,7 +288,7 @@ class _Mma:
             data = unpack_chunks(data, element_bits(dtype))
         return data.view(dtype)
 
-    def _a_from_tensor_memory(self, memory: TensorMemory, work: Work, rows: int) -> Array:
+    def _a_from_tensor_memory(self, memory: TensorMemory, work: TensorCoreWork, rows: int) -> Array:
         """A row of A lies in the lane that holds that row of D, packed from the lowest bits up."""
         assert isinstance(self.a, int)
         columns, dtype = INSTRUCTION_DEPTH_BYTES // 4, self.fields.a_type
@@ -307,7 +307,7 @@ class _Mma:
         return data.view(dtype)
 
     def _scales(
-        self, memory: TensorMemory, work: Work, address: int, byte: int, operand: str
+        self, memory: TensorMemory, work: TensorCoreWork, address: int, byte: int, operand: str
     ) -> Array:
         """Return every quarter's copy, as [quarter, row, scale]."""
         (_, first), rows = split_address(address), LANES if operand == "A" else self.fields.n

@@ -41,7 +41,7 @@ COMMIT_ADVICE = "Follow an MMA or a copy with tcgen05.commit, and wait on that m
 
 
 @dataclass(frozen=True)
-class Work:
+class TensorCoreWork:
     """One instruction of a stream as it runs. It follows only what its thread knew at the issue."""
 
     ctas: list[Cta]
@@ -55,7 +55,12 @@ class _Streams:
 
 
 def issue(
-    warp: Warp, lane: Lanes, group: int, site: Site, offset: int, effect: Callable[[Work], None]
+    warp: Warp,
+    lane: Lanes,
+    group: int,
+    site: Site,
+    offset: int,
+    effect: Callable[[TensorCoreWork], None],
 ) -> None:
     """Add an instruction to the stream of one lane. A trace names it by a shared `offset`."""
     ctas, streams = ctas_of_group(warp, group), warp.state(_Streams).latest
@@ -65,7 +70,11 @@ def issue(
 
     def run() -> None:
         shared = warp.async_access(site, agent, known)
-        effect(Work(ctas, shared, TensorAccess(site, warp, agent, shared.tick, known, fenced)))
+        effect(
+            TensorCoreWork(
+                ctas, shared, TensorAccess(site, warp, agent, shared.tick, known, fenced)
+            )
+        )
 
     subject, earlier = warp.cta.shared.stage_name(offset), streams.get(lane.first)
     streams[lane.first] = warp.machine.issue(warp, site, subject, run, earlier)
@@ -105,7 +114,7 @@ def copy(d: Decoder) -> Action:
                 data = unpack_chunks(data, element_bits) << 6 - element_bits
             return data.reshape(*data.shape[:-2], rows, -1).view("u4")[..., source_rows, :]
 
-        def effect(work: Work) -> None:
+        def effect(work: TensorCoreWork) -> None:
             for cta in work.ctas:
                 memory, index = cta.state(TensorMemory), (slice(None), region.columns)
                 cells, origin = cells_of(cta, work.shared), work.shared.undefined
@@ -135,7 +144,7 @@ def commit(d: Decoder) -> Action:
         owner, offset = find_shared(warp, pointer.scalar(warp, lane) % 2**32)
         targets = ctas_in_mask(warp, warp.scalar(masks[0], lane)) if masks else [owner]
 
-        def effect(work: Work) -> None:
+        def effect(work: TensorCoreWork) -> None:
             done = work.tensor
             clock = done.known.after(done.agent, done.tick)
             for cta in targets:

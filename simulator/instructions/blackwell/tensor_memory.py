@@ -36,7 +36,7 @@ def split_address(address: int) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Block:
+class AllocatedColumns:
     """The columns of one `tcgen05.alloc`."""
 
     columns: int
@@ -58,7 +58,7 @@ class TensorMemory:
         self.cta = cta
         self._cells = np.full((LANES, COLUMNS), 0xFFFFFFFF, np.uint32)
         self.postponed: Postponed | None = None
-        self.blocks: dict[int, Block] = {}  # by first column
+        self.blocks: dict[int, AllocatedColumns] = {}  # by first column
         self.smallest_request = COLUMNS
         self.may_allocate = True
         self.freed = Signal()
@@ -89,7 +89,7 @@ class TensorMemory:
         taken = self._allocated.reshape(-1, columns).any(axis=1)
         return None if taken.all() else int(taken.argmin()) * columns
 
-    def allocate(self, first: int, block: Block) -> None:
+    def allocate(self, first: int, block: AllocatedColumns) -> None:
         self.blocks[first] = block
         self._allocated[first : first + block.columns] = True
 

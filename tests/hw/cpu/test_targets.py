@@ -7,7 +7,7 @@ import pytest
 
 from tiletwin.hw.cpu import jit
 from tiletwin.hw.cpu.microkernel import microkernel
-from tiletwin.hw.cpu.multiply_add import Product
+from tiletwin.hw.cpu.multiply_add import MultiplyAdd
 from tiletwin.hw.cpu.targets import TARGETS
 
 VECTOR_ON_THE_STACK = re.compile(r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm|\bq\d+.*\[sp")
@@ -34,7 +34,7 @@ def test_a_microkernel_uses_its_instruction_and_spills_no_vector(
 ):
     target, dtype = TARGETS[name], np.dtype(b_type)
     rows, vectors = target.config.kernel_rows, target.config.kernel_cols // target.config.simd_size
-    kernel = microkernel(Product.of(target, dtype, dtype), rows, edge=False, b_packed=b_packed)
+    kernel = microkernel(MultiplyAdd.of(target, dtype, dtype), rows, edge=False, b_packed=b_packed)
     machine = jit._machine(target, f"{target.machine}-unknown-linux-gnu")
     assembly = machine.emit_assembly(jit._optimize(str(kernel), machine))
     assert len(re.findall(instruction, assembly)) >= rows * vectors

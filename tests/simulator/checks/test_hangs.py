@@ -165,7 +165,7 @@ def test_a_loop_that_only_repeats_its_stores_is_given_up_early(loop, expected, m
 def test_a_spin_that_counts_its_turns_hangs_only_if_nothing_else_ends_it(
     condition, setter, expected, monkeypatch
 ):
-    monkeypatch.setattr("tiletwin.simulator.instructions.flags._PATIENT_POLLS", 8)
+    monkeypatch.setattr("tiletwin.simulator.instructions.memory_order._PATIENT_POLLS", 8)
     kernel = f"""k(volatile int* x, int setter) {{
       if (tid == 0) while (x[0] == 0 {condition}) x[1] = x[1] + 1;
       if (tid == 32 && setter) {{

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.tiletwin.programs.running import EXAMPLES, ROOT, run_command
-from tiletwin.programs.cuda.flags import Flags, sort_flags
+from tiletwin.programs.cuda.flags import NvccFlags, sort_flags
 from tiletwin.programs.cuda.program import run_program
 from tiletwin.programs.cuda.tools import cuda_tool
 from tiletwin.programs.session import Session
@@ -216,7 +216,7 @@ def test_a_program_built_elsewhere_needs_a_shared_runtime_and_ptx(tmp_path, capf
 
     def build_and_run(*flags):
         subprocess.run([cuda_tool("nvcc"), source, "-o", program, *flags], check=True)
-        return run_program(Session(), [program], Flags(), [])
+        return run_program(Session(), [program], NvccFlags(), [])
 
     assert build_and_run("-arch=sm_80", *shared) == 0 and capfd.readouterr().out == "hello\n"
     for flags in ["-arch=sm_80"], ["-gencode=arch=compute_90,code=sm_90", *shared]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tiletwin.hw.compiler.cache import cached
 from tiletwin.hw.program.source import INCLUDE_DIR
-from tiletwin.programs.cuda.flags import Flags
+from tiletwin.programs.cuda.flags import NvccFlags
 from tiletwin.programs.cuda.tools import NATIVE, cuda_tool, identity, run_tool, system_tool
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
@@ -36,7 +36,7 @@ def advice_for(gpu: Gpu) -> str:
 
 
 def build(
-    sources: Sequence[Path], flags: Flags, gpu: Gpu, answered: Collection[str], scratch: Path
+    sources: Sequence[Path], flags: NvccFlags, gpu: Gpu, answered: Collection[str], scratch: Path
 ) -> Path:
     """Compile and link in `scratch`, where the stand-in then lies too."""
     compiler, program = system_tool("g++"), scratch / "program"

@@ -22,7 +22,7 @@ _NVIDIA_LIBRARY = re.compile(r"cud(a|art|art_static|adevrt)|cu(blas|rand|fft|spa
 
 
 @dataclass
-class Flags:
+class NvccFlags:
     """`arch` is the target that the flags name, which picks the GPU unless that is given."""
 
     compiler: list[str] = field(default_factory=list)
@@ -38,13 +38,13 @@ class Flags:
             )
 
 
-def sort_flags(words: Sequence[str]) -> Flags:
+def sort_flags(words: Sequence[str]) -> NvccFlags:
     """NVIDIA's libraries are left out, since the stand-in takes their place.
 
     >>> sort_flags(["-D", "N=4", "-arch=sm_80", "-lcublas", "-lm", "-std=c++17"])
-    Flags(compiler=['-D', 'N=4', '-std=c++17'], linker=['-lm'], arch='sm_80')
+    NvccFlags(compiler=['-D', 'N=4', '-std=c++17'], linker=['-lm'], arch='sm_80')
     """
-    flags = Flags()
+    flags = NvccFlags()
     for name, value, spelled in _pairs(words):
         if name in _TARGETS:
             if number := re.search(r"(?:sm|compute)_(\d+)", value):

@@ -11,7 +11,7 @@ from tiletwin.programs.cuda.process import Process
 from tiletwin.reference.base.integers import round_up
 from tiletwin.simulator import Device
 from tiletwin.simulator.checks.stream_races import Work
-from tiletwin.simulator.core.footprints import Touch
+from tiletwin.simulator.core.footprints import TouchedSpans
 from tiletwin.simulator.machine.blocks import Block
 from tiletwin.simulator.machine.regions import HOST_ADDRESSES
 
@@ -62,7 +62,7 @@ class Guard:
         # Another thread may have faulted at the same moment, and found the block opened.
         return self._protect(block, _OPEN) or 0 <= address - block.address < block.size
 
-    def _uses(self, block: Block) -> list[tuple[Work, Touch]]:
+    def _uses(self, block: Block) -> list[tuple[Work, TouchedSpans]]:
         uses = self._device.races.unordered(block, self._device.streams.host)
         return [(work, touch) for work, touch in uses if work.serial not in self.exempt]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tiletwin.programs.cuda import answers  # noqa: F401 (each of its modules registers itself)
 from tiletwin.programs.cuda.build import adopt, build
-from tiletwin.programs.cuda.flags import SOURCE_SUFFIXES, Flags
+from tiletwin.programs.cuda.flags import SOURCE_SUFFIXES, NvccFlags
 from tiletwin.programs.cuda.host_lines import HostLines
 from tiletwin.programs.cuda.process import Ended, started
 from tiletwin.programs.cuda.runtime import ANSWERS, Runtime
@@ -18,7 +18,9 @@ from tiletwin.programs.session import Session
 from tiletwin.reference.base.errors import InvalidValueError
 
 
-def run_program(session: Session, files: Sequence[Path], flags: Flags, args: Sequence[str]) -> int:
+def run_program(
+    session: Session, files: Sequence[Path], flags: NvccFlags, args: Sequence[str]
+) -> int:
     """Return the program's exit code, as a shell would give it."""
     gpu, first = session.device.gpu, files[0]
     with tempfile.TemporaryDirectory(prefix="tiletwin-") as folder:
@@ -47,7 +49,7 @@ def run_program(session: Session, files: Sequence[Path], flags: Flags, args: Seq
     return code if code >= 0 else 128 - code
 
 
-def _check_built(program: Path, flags: Flags) -> None:
+def _check_built(program: Path, flags: NvccFlags) -> None:
     with program.open("rb") as file:
         if file.read(4) != b"\x7fELF":
             raise InvalidValueError(

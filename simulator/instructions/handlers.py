@@ -1,4 +1,4 @@
-"""Every family of instructions. Importing a module enters its handlers in the decoder's table."""
+"""Every module of handlers. Importing one enters its instructions in the decoder's table."""
 
 from tiletwin.simulator.instructions import (  # noqa: F401
     addresses,
