@@ -94,11 +94,10 @@ def main():
     all_equal = True
     print(f"{'format':14} {'error':>7}  bits on the {gpu.name if gpu else 'GPU'}")
     for name, scheme in SCHEMES.items():
-        can_run = gpu and (name != "FP8" or gpu.capability == 90)
-        expected = mlp(reference, *layer, scheme, gpu=gpu if can_run else "h100")
+        expected = mlp(reference, *layer, scheme, gpu=gpu or "h100")
         error = np.linalg.norm(expected.astype(float) - exact) / np.linalg.norm(exact)
-        verdict = "not run: blockwise FP8 needs Hopper" if gpu else "not run: there is no GPU"
-        if can_run:
+        verdict = "not run: there is no GPU"
+        if gpu:
             is_equal = mlp(hw, *layer, scheme).tobytes() == expected.tobytes()
             verdict = "equal to the reference's" if is_equal else "DIFFERENT from the reference's"
             all_equal &= is_equal

@@ -42,12 +42,18 @@ def local_file(tmp_path):
     return save(tmp_path / "layer.safetensors", layer)
 
 
-def test_a_gpu_without_blockwise_fp8_still_gets_every_row(run, local_file, monkeypatch):
+def test_a_gpu_before_hopper_runs_every_row(run, local_file, monkeypatch):
+    products = []
+
+    def on_the_gpu(name, *arguments, **keywords):
+        products.append(name)
+        return getattr(reference, name)(*arguments, **keywords, gpu="l40s")
+
     monkeypatch.setattr(hw, "current_gpu", lambda: reference.find_gpu("l40s"))
     monkeypatch.setattr(hw, "quantize", reference.quantize)
     for name in ("matmul", "swiglu"):
-        monkeypatch.setattr(hw, name, partial(getattr(reference, name), gpu="l40s"))
-    assert len(run(local_file, "--layer", 0)) == 6
+        monkeypatch.setattr(hw, name, partial(on_the_gpu, name))
+    assert len(run(local_file, "--layer", 0)) == products.count("matmul") == 6
 
 
 def test_narrower_formats_have_larger_errors_on_a_local_file(run, local_file):
