@@ -17,6 +17,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "instructions.md"
 INTRODUCTION = """\
 # Instructions that the simulator runs
 
+These are the instructions of PTX, NVIDIA's assembly language; see also the [glossary](glossary.md).
 `python -m scripts.write_instruction_table` writes this page from the simulator's tables, and a test
 keeps it current. Any other instruction or modifier is refused before the run, by name and line.
 [The last section](#what-is-refused-by-name) lists the features that are left out.
