@@ -45,7 +45,11 @@ class Gpu:
 
     @property
     def shared_bytes_per_cta(self) -> int:
-        return self.shared_bytes_per_sm - self.reserved_shared_bytes
+        return self.shared_bytes_for_each(1)
+
+    def shared_bytes_for_each(self, ctas: int) -> int:
+        """The most shared memory that a CTA may have, if an SM is to hold `ctas` of them."""
+        return self.shared_bytes_per_sm // ctas - self.reserved_shared_bytes
 
     @property
     def threads_per_sm(self) -> int:

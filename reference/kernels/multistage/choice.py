@@ -37,7 +37,7 @@ def best_multistage_config(problem: Problem) -> MatmulConfig:
     # A small tile goes deeper, to keep as many bytes in flight. Two CTAs should fit an SM, so that
     # one multiplies while the other waits at its barrier or stores.
     row_bytes = 64 if bm == 128 else 128 if bm + bn > 96 else 256
-    stages = (gpu.shared_bytes_per_sm // 2 - 1024) // ((bm + bn) * row_bytes)
+    stages = gpu.shared_bytes_for_each(2) // ((bm + bn) * row_bytes)
     sms_a_tile = gpu.sm_count // max(1, groups * cdiv(m, bm) * cdiv(problem.n, bn))
     partitions = min(sms_a_tile, problem.k // LEAST_PARTITION, MAX_PARTITIONS)
     return MatmulConfig(

@@ -118,8 +118,7 @@ def get_occupancy(rt: Runtime, result: int, address: int, threads: Int, shared: 
 
 @answers("cudaOccupancyAvailableDynamicSMemPerBlock")
 def get_available_shared(rt: Runtime, result: int, address: int, ctas: Int) -> None:
-    function, gpu = function_at(rt, address), rt.gpu
-    room = gpu.shared_bytes_per_sm // max(ctas, 1) - gpu.reserved_shared_bytes
+    function, room = function_at(rt, address), rt.gpu.shared_bytes_for_each(max(ctas, 1))
     rt.put(result, "Q", min(room - function.static_shared_bytes, function.dynamic_shared_limit))
 
 
