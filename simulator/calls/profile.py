@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tiletwin.hw.compiler import assemble
 from tiletwin.hw.errors import UnavailableError
 from tiletwin.hw.lowering.matmul import lower_product, require_kernels
 from tiletwin.hw.lowering.operands import name_arrays
-from tiletwin.hw.program.geometry import Dims
+from tiletwin.hw.program.geometry import Dims, Geometry
 from tiletwin.hw.program.source import PathName, Source, read_source
 from tiletwin.reference.arithmetic.epilogue import Epilogue
 from tiletwin.reference.base.errors import InvalidValueError
@@ -58,9 +59,9 @@ def profile(
     ('DRAM', 128.0)
     """
     # These import numba, which takes longer than many a launch.
-    from tiletwin.simulator.timing.diagnosis import diagnose
+    from tiletwin.simulator.timing.diagnosis import diagnose, with_straggler
     from tiletwin.simulator.timing.prediction import Resources, predict
-    from tiletwin.simulator.timing.sampling import sample
+    from tiletwin.simulator.timing.sampling import Samples, sample
 
     gpu, source = find_gpu(gpu), read_source(kernel, include_dirs=include_dirs)
     hardware = hardware_of(gpu) if calibration is None else read_table(calibration)
@@ -97,9 +98,17 @@ def profile(
             is_checked=False,
         )
 
+    def profile_of(samples: Samples, geometry: Geometry) -> Profile:
+        found = predict(loaded, samples, geometry, resources, gpu, hardware)
+        return diagnose(plain_name(symbol), found, samples, resources, gpu, hardware)
+
     samples = sample(loaded, geometry, new_machine)
-    found = predict(loaded, samples, geometry, resources, gpu, hardware)
-    return diagnose(plain_name(symbol), found, samples, resources, gpu, hardware)
+    found = profile_of(samples, geometry)
+    if samples.straggler is None:
+        return found
+    one_cluster = geometry._replace(grid=geometry.cluster or (1, 1, 1))
+    one = profile_of(replace(samples, traces=[samples.straggler]), one_cluster)
+    return with_straggler(found, one, samples.straggler_is_first, hardware)
 
 
 def profile_matmul(

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 from tiletwin.simulator import alu
+from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.kernel import Kernel, Step
 from tiletwin.simulator.ptx.syntax import TYPE_BITS, Address, Constant, Instruction, Vector
 from tiletwin.simulator.timing.costs import FREE, Cost, cost_of
@@ -80,6 +81,12 @@ def pointers_of(step: Step) -> list[tuple[int, int]]:
     """The slot and the offset of each address operand."""
     addresses = [x for x in step.instruction.operands if isinstance(x, Address)]
     return [(step.slots[x.base or Constant(0)], x.offset) for x in addresses]
+
+
+def own_line(step: Step) -> SourceLine:
+    """The user's line behind a step, and not one in a wrapper that it was inlined from."""
+    chain = list(step.where.chain())
+    return next(line for line in chain if line.file == chain[-1].file)
 
 
 def reads_of(step: Step) -> tuple[int, ...]:

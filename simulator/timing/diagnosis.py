@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from tiletwin.reference.base.gpus import Gpu
-from tiletwin.simulator.core.findings import SourceLine
-from tiletwin.simulator.timing.assembler import Code, is_load
+from tiletwin.simulator.timing.assembler import Code, is_load, own_line
 from tiletwin.simulator.timing.costs import SCHEDULERS, Stream, Unit
+from tiletwin.simulator.timing.doubts import doubts
 from tiletwin.simulator.timing.hardware import Hardware
 from tiletwin.simulator.timing.prediction import Prediction, Resources
 from tiletwin.simulator.timing.report import LineCost, Profile, Residency, Span
@@ -90,11 +91,30 @@ def diagnose(
             "l1tex__t_sectors.sum": float(counts.sectors.sum() * found.scale),
             "dram__bytes.sum": found.dram_bytes,
         },
-        notes=_notes(samples, resources, code),
+        notes=list(doubts(found, samples, resources)),
         timeline=[
-            Span(warp, kind == WORK, _reason(code, pc, kind), _own_line(code, pc), start, end)
+            Span(warp, kind == WORK, _reason(code, pc, kind), own_line(code.steps[pc]), start, end)
             for warp, pc, kind, start, end in found.outcome.spans.tolist()
         ],
+    )
+
+
+def with_straggler(rest: Profile, one: Profile, is_first: bool, hardware: Hardware) -> Profile:
+    """Add one long cluster to a launch. It runs beside the rest if it is first, or else after."""
+    seconds = max(rest.seconds, one.seconds)
+    if not is_first:
+        seconds = rest.seconds + one.seconds - hardware.launch_seconds
+    main = one if one.seconds > rest.seconds else rest
+    return replace(
+        main,
+        seconds=seconds,
+        flops=rest.flops + one.flops,
+        dram_bytes=rest.dram_bytes + one.dram_bytes,
+        limit="last wave" if main is one and one.limit != "launch overhead" else rest.limit,
+        utilization={name: x * main.seconds / seconds for name, x in main.utilization.items()},
+        residency=rest.residency,
+        counters={name: x + one.counters[name] for name, x in rest.counters.items()},
+        notes=rest.notes,
     )
 
 
@@ -124,12 +144,6 @@ def _peak(found: Prediction, gpu: Gpu, hardware: Hardware) -> float:
     return hardware.tensor_flops * depth * gpu.sm_count * hardware.tensor_clock_hz
 
 
-def _own_line(code: Code, pc: int) -> SourceLine:
-    """The user's line behind a step, and not one in a wrapper that it was inlined from."""
-    chain = list(code.steps[pc].where.chain())
-    return next(line for line in chain if line.file == chain[-1].file)
-
-
 def _reason(code: Code, pc: int, kind: int) -> str:
     cost, instruction = code.costs[pc], code.steps[pc].instruction
     if kind == WORK:
@@ -154,7 +168,7 @@ def _lines(found: Prediction, utilization: dict[str, float]) -> list[LineCost]:
     cycles = waited.sum(axis=1) + outcome.busy[:, Unit.ISSUE]
     steps_by_line = defaultdict(list)
     for pc in np.flatnonzero(cycles).tolist():
-        steps_by_line[_own_line(code, pc)].append(pc)
+        steps_by_line[own_line(code.steps[pc])].append(pc)
     is_starved = max(utilization.values()) < BUSY
     lines = []
     for where, pcs in steps_by_line.items():
@@ -195,27 +209,3 @@ def _lines(found: Prediction, utilization: dict[str, float]) -> list[LineCost]:
         share = float(cycles[pcs].sum() / cycles.sum())
         lines.append(LineCost(where=where, share=share, stall=stall, causes=tuple(causes)))
     return sorted(lines, key=lambda line: -line.share)
-
-
-def _notes(samples: Samples, resources: Resources, code: Code) -> list[str]:
-    count, notes = len(samples.traces), []
-    if samples.unevenness > 0.05:
-        notes.append(
-            f"CTAs differ: the shortest of the {count} that were traced does "
-            f"{samples.unevenness:.0%} less than the longest, so the sample may mislead."
-        )
-    if samples.reads_data:
-        notes.append(
-            "Branches or addresses depend on the data, so other data, or CTAs other than the "
-            f"{count} that were traced, may take another time."
-        )
-    if samples.takes_tickets:
-        notes.append(
-            "The kernel acts on what an atomic returns. A CTA that is traced alone gets other "
-            "values than in a full grid, so if they share out work, this time is too long."
-        )
-    if resources.spilled_bytes:
-        notes.append("The time leaves out the loads and stores of spilled registers.")
-    if resources.registers is None:
-        notes.append("There is no assembler here, so registers were taken not to cap occupancy.")
-    return notes

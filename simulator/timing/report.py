@@ -23,8 +23,7 @@ LIMITS = {
     "L2": "Mend any uncoalesced load or store named below, or use larger tiles.",
     "DRAM": "Only moving fewer bytes will help: use narrower types, or fuse kernels.",
     "atomics": "Many threads update the same address. Reduce within the warp or the CTA first.",
-    "latency": "No unit is busy, as the warps mostly wait. Give each more independent work, "
-    "or fit more warps on an SM.",
+    "latency": "No unit is busy, as the warps mostly wait. Give each more independent work.",
     "last wave": "Many SMs have no CTA for much of the time. Cut the work into more CTAs.",
     "CTA launches": "Each CTA does too little. Give it more threads or more work.",
     "launch overhead": "The kernel is too short for its work to matter. Fuse it with another.",
@@ -108,8 +107,11 @@ class Profile:
     def report(self, lines: int = 3) -> str:
         """The text of the profile, with this many of the costliest source lines."""
         busy = sorted(self.utilization.items(), key=lambda item: -item[1])[:4]
+        advice = LIMITS[self.limit]
+        if self.limit == "latency" and min(self.residency.occupancy, self.residency.waves) < 0.9:
+            advice += " Or run more warps on each SM."
         rows = {
-            "Limit": f"{self.limit}. {LIMITS[self.limit]}",
+            "Limit": f"{self.limit}. {advice}",
             "Busy": ", ".join(f"{name} {share:.0%}" for name, share in busy),
             "Roofline": self._roofline(),
             "Occupancy": self._occupancy(),
@@ -143,10 +145,11 @@ class Profile:
         room = self.residency
         registers = "" if room.registers is None else f"{room.registers} registers a thread, "
         spills = f"{room.spilled_bytes} bytes of them spilled, " if room.spilled_bytes else ""
+        waves = f"{room.waves:,.1f}" if room.waves >= 0.1 else f"{room.waves:.1g}"
         return (
             f"{room.occupancy:.0%}: an SM holds {room.ctas} thread block{'s' * (room.ctas != 1)} "
             f"(CTA), {room.warps} warps in all, capped by {room.limit}. The kernel has {registers}"
-            f"{spills}{room.shared_bytes:,} bytes of shared memory, and {room.waves:.1f} waves."
+            f"{spills}{room.shared_bytes:,} bytes of shared memory, and {waves} waves."
         )
 
     def as_json(self) -> str:

@@ -35,6 +35,10 @@ _ASYNCHRONOUS_TENSOR = ("wgmma", "tcgen05.mma", "tcgen05.ld", "tcgen05.st", "tcg
 Place = int | str  # a register's slot, or a state space
 
 
+class TooLongError(InvalidValueError):
+    """A cluster has more visits than its tracer follows."""
+
+
 class Visit(NamedTuple):
     """A warp's passage through a segment. `effects` are those of its last step."""
 
@@ -57,8 +61,8 @@ class WarpTrace:
         self.turns[segment] += 1
         self.visits.append(Visit(segment, lanes.count, []))
         self.cluster.visits += 1
-        if self.cluster.visits > MAX_VISITS:
-            raise InvalidValueError(
+        if self.cluster.visits > self.cluster.most_visits:
+            raise TooLongError(
                 f"one cluster's warps pass over {MAX_VISITS} branches and barriers, which is more "
                 "than a profile follows. Check that its loops end, or shorten them."
             )
@@ -75,6 +79,7 @@ class Use(NamedTuple):
 
 @dataclass
 class Trace:
+    most_visits: int
     warps: dict[tuple[int, int], WarpTrace] = field(default_factory=dict)  # by rank and index
     uses: dict[int, list[Use]] = field(default_factory=lambda: defaultdict(list))  # by step
     visits: int = 0
@@ -152,15 +157,13 @@ class Tracer:
     """`kernel` is the given one, remade to fill in `traces` as it runs."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.traces: dict[int, Trace] = defaultdict(Trace)  # by the cluster's number in the run
+        self.traces: dict[int, Trace] = {}  # by the cluster's number in the run
+        self.most_visits = MAX_VISITS
         self._own: dict[Warp, WarpTrace] = {}
         needed, steps = needed_steps(kernel), list(kernel.steps)
         self.reads_data = any(
             "global" in spaces_of(x) and (is_load(x) or x.opcode == "atom")
             for x in (kernel.steps[pc].instruction for pc in needed)
-        )
-        self.takes_tickets = any(
-            kernel.steps[pc].instruction.name.startswith("atom.global.add") for pc in needed
         )
         for pc, step in enumerate(kernel.steps):
             if pc not in needed and (action := stand_in_for(step)):
@@ -227,7 +230,7 @@ class Tracer:
         return run
 
     def _meet(self, warp: Warp) -> WarpTrace:
-        trace = self.traces[warp.cta.cluster.serial]
+        trace = self.traces.setdefault(warp.cta.cluster.serial, Trace(self.most_visits))
         own = self._own[warp] = WarpTrace(trace, warp.cta.rank, len(self._own))
         trace.warps[warp.cta.rank, warp.index] = own
         warp.cta.next_loop_check = sys.maxsize  # that check would misread these steps

@@ -201,6 +201,15 @@ class Footprints:
             self._requests[key] += len(sectors)
         return key
 
+    def holds(self, sectors: Array) -> bool:
+        """Whether the lowest and the highest of some sectors lie within their arrays."""
+        for start in (int(sectors.min()) * SECTOR_BYTES, int(sectors.max()) * SECTOR_BYTES):
+            array = self._memory.get(start >> REGION_BITS)  # None for the heap, which is gone
+            is_outside = array and not -SECTOR_BYTES < start - array.address < len(array.data)
+            if is_outside or start >> REGION_BITS == 0:  # or is near a null pointer
+                return False
+        return True
+
     def reuses(
         self, scale: float, waves: float, l2_bytes: float, *, is_random: bool
     ) -> Iterator[tuple[tuple[int, bool], Reuse]]:

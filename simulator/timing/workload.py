@@ -30,6 +30,7 @@ class Builder:
         self.flops, self.conflicts, self.wavefronts = np.zeros((3, len(code.steps)))
         self.sectors, self.wasted_sectors, self.wanted_bytes = np.zeros((3, len(code.steps)))
         self.local_steps: set[int] = set()
+        self.stray_steps: set[int] = set()  # those that reach outside every array
         self._orders = {first: np.array(order, np.int32) for first, order in code.segments.items()}
         self._places = {
             pc: place for order in code.segments.values() for place, pc in enumerate(order)
@@ -196,6 +197,9 @@ class Builder:
             self.local_steps.add(pc)
         else:  # a warp that reads one word wastes nothing that it could have saved
             self.wasted_sectors[pc] += len(sectors) - max(wanted / sm.SECTOR_BYTES, len(uses))
+        # A copy that fills with zeros may name an address that it does not read.
+        if not (traffic.is_local or instruction.opcode == "cp" or self.footprints.holds(sectors)):
+            self.stray_steps.add(pc)
         reads = is_load(instruction) or instruction.opcode == "cp"
         cached = reads and {"cg", "cv", "volatile", "relaxed", "acquire"}.isdisjoint(
             instruction.modifiers

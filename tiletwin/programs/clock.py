@@ -1,13 +1,9 @@
 """How much simulated time each kind of work takes. Events and `do_bench` read nothing else."""
 
-import math
-
 from tiletwin.programs.launches import Launch
 from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.simulator import Device
-from tiletwin.simulator.loader.linker import load_kernel
-from tiletwin.simulator.ptx.syntax import Symbol
 from tiletwin.simulator.timing.hardware import hardware_of
 
 CAVEAT = (
@@ -18,18 +14,10 @@ LAUNCH_SECONDS = 2e-6  # what an event sees of the shortest work
 _HOST_LINK_BYTES_PER_SECOND = 50e9
 _LIBRARY_EFFICIENCY = 0.75  # the share of the peak at which a large cuBLAS matmul runs
 _FLOAT32_FLOPS = 256  # for each SM and cycle
-_MOST_TRACED_THREADS = 8192
-_HEAP_CALLS = Symbol("malloc"), Symbol("free")
 
 
 def launch_seconds(device: Device, launch: Launch) -> float | None:
     """Predict a launch that is about to run, or return None where that cannot be done."""
-    if launch.is_cooperative and math.prod(launch.grid + launch.block) > _MOST_TRACED_THREADS:
-        return None  # the whole grid would be traced, which takes as long as running it
-    steps = load_kernel(launch.source, launch.entry, device.gpu).steps
-    calls = [step.instruction for step in steps if step.instruction.opcode == "call"]
-    if any(operand in _HEAP_CALLS for call in calls for operand in call.operands):
-        return None  # tracing would leave the heap changed
     try:
         return device.profile(
             launch.source,

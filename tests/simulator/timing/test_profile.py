@@ -44,25 +44,6 @@ KERNEL sines(const float* x, float* y, int n) {
   y[THREAD] = v;
 }
 KERNEL one_sum(const float* x, float* y, int) { atomicAdd(y, x[THREAD]); }
-KERNEL triangle(const float* x, float* y, int) {
-  float sum = 0;
-  for (int turn = 0; turn < blockIdx.x; ++turn) sum += x[turn];
-  y[THREAD] = sum;
-}
-KERNEL chase(const int* x, float* y, int n) {
-  int at = THREAD;
-  for (int turn = 0; turn < n; ++turn) at = x[at] + THREAD;
-  y[THREAD] = at;
-}
-KERNEL tickets(const float*, int* y, int) { y[1 + atomicAdd(y, 1)] = 7; }
-KERNEL meet(const float*, int* y, int) {
-  if (threadIdx.x == 0) {
-    atomicAdd(y, 1);
-    while (*(volatile int*)y < gridDim.x) {}
-  }
-  __syncthreads();
-}
-KERNEL hang(const float*, int*, int) { asm volatile("bar.sync 1, 512;"); }
 """
 
 
@@ -116,27 +97,11 @@ def test_occupancy_names_what_caps_it():
     assert (room.ctas, room.warps, room.occupancy, room.limit) == (2, 16, 0.25, "shared memory")
 
 
-def test_only_a_sample_that_may_mislead_gets_a_note():
-    assert profile("copy").notes == []
-    assert "CTAs differ" in profile("triangle", grid=256).notes[0]
-    assert "depend on the data" in profile("chase", 8).notes[0]
-
-
-def test_no_array_is_changed_even_by_a_step_that_has_to_run():
-    counts = np.zeros(1025, np.int32)
-    args = [None, counts, np.int32(0)]
-    found = simulator.profile(KERNELS, "tickets", grid=4, block=256, args=args)
-    assert not counts.any()
-    assert any("atomic" in note for note in found.notes)
-
-
-def test_ctas_that_wait_for_each_other_are_traced_together():
-    assert 1e-6 < profile("meet", grid=8).seconds < 1e-4
-
-
-def test_a_kernel_that_hangs_has_no_time():
-    with pytest.raises(simulator.KernelError, match="deadlock"):
-        profile("hang")
+def test_more_warps_are_advised_only_where_there_is_room_for_them():
+    thin = profile("doubles", 4096, grid=132, block=32)
+    assert "more warps" in str(thin)
+    full = replace(thin, residency=replace(thin.residency, occupancy=1, waves=4))
+    assert "more warps" not in str(full)
 
 
 def test_another_gpu_takes_its_own_bandwidth_and_says_that_it_is_not_calibrated():

@@ -124,9 +124,11 @@ def test_a_dependent_launch_is_checked_again_once_it_follows_a_writer():
     assert session.findings[0].severity == "error"
 
 
-def test_a_program_that_reads_the_clock_is_told_which_kernels_have_no_time():
+def test_a_program_that_reads_the_clock_is_told_which_kernels_have_no_time(monkeypatch):
     session, _ = run("clocks")
-    assert [row.seconds is None for row in session.rows.values()] == [False, True]
+    assert [row.seconds > 0 for row in session.rows.values()] == [True, True]
+    monkeypatch.setattr("tiletwin.simulator.timing.tracing.MAX_VISITS", 1)  # a call is a second
+    session, _ = run("clocks")
     assert "no time could be predicted for allocate" in session.remarks[-1]
 
 
