@@ -13,7 +13,7 @@ from tiletwin.simulator.core.kernel import Kernel, Step
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.waits import Waits
 from tiletwin.simulator.machine.warp import Warp
-from tiletwin.simulator.ptx.syntax import Special
+from tiletwin.simulator.ptx.syntax import Constant, Special
 from tiletwin.simulator.timing.assembler import is_load, is_store, pointers_of, spaces_of
 
 _POLLS = {"ld": {"volatile", "relaxed", "acquire"}, "atom": {"cas", "exch"}}
@@ -113,7 +113,10 @@ class Control:
 
 
 def _may_poll(step: Step) -> bool:
-    return not _POLLS.get(step.instruction.opcode, set()).isdisjoint(step.instruction.modifiers)
+    instruction = step.instruction
+    if instruction.opcode == "atom" and instruction.operands[2] == Constant(0):
+        return True  # as atomicAdd(flag, 0), which only reads
+    return not _POLLS.get(instruction.opcode, set()).isdisjoint(instruction.modifiers)
 
 
 def _counts(step: Step) -> bool:
@@ -124,7 +127,8 @@ def _counts(step: Step) -> bool:
 
 def _hands_out(step: Step) -> bool:
     modifiers = step.instruction.modifiers
-    return _counts(step) and "add" in modifiers and modifiers[-1][0] in "su"
+    is_sum = _counts(step) and {"global", "add"} <= {*modifiers} and modifiers[-1][0] in "su"
+    return is_sum and not _may_poll(step)
 
 
 def _take_for_all(step: Step, clusters: int, warp: Warp, lanes: Lanes) -> Waits | None:
@@ -132,9 +136,8 @@ def _take_for_all(step: Step, clusters: int, warp: Warp, lanes: Lanes) -> Waits 
     slot = step.slots[step.instruction.operands[2]]
     own = warp.registers[slot]
     more = warp.registers[slot] = own.copy()
-    more[lanes.index[-1:]] += (own[lanes.index].sum(keepdims=True) * (clusters - 1)).astype(
-        own.dtype
-    )
+    others = own[lanes.index].sum(keepdims=True) * (clusters - 1)
+    more[lanes.index[-1:]] += others.astype(own.dtype)
     try:
         return step.run(warp, lanes)
     finally:

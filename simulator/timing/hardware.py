@@ -5,10 +5,12 @@ latencies, with the published figures of `gpus/published.json` in place of its r
 """
 
 import json
+import math
 import os
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tiletwin.reference.base.errors import InvalidValueError
 from tiletwin.reference.base.gpus import Gpu
@@ -46,11 +48,24 @@ def read_table(path: str | os.PathLike[str]) -> Hardware:
         table = json.loads(Path(path).read_bytes())
         if table.pop("version") != VERSION:
             raise ValueError(f"its version is not {VERSION}")
-        return Hardware(**table)
+        hardware = Hardware(**table)
+        _check_figures(table, json.loads((TABLES / "h100.json").read_bytes()))
+        return hardware
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise InvalidValueError(
             f"cannot read the calibration {path}: {error}. Run `tiletwin bench calibrate`."
         ) from None
+
+
+def _check_figures(table: dict[str, Any], model: dict[str, Any]) -> None:
+    """Every number of a `model` table must be there, and be one that can be divided by."""
+    for name, example in model.items():
+        value = table.get(name)
+        is_figure = name != "version" and type(example) in (int, float)
+        if isinstance(example, dict):
+            _check_figures(table[name], example)
+        elif is_figure and not (isinstance(value, int | float) and 0 < value < math.inf):
+            raise ValueError(f"its {name} is {value!r}, but must be a positive number")
 
 
 @cache
@@ -59,19 +74,16 @@ def hardware_of(gpu: Gpu) -> Hardware:
         return read_table(own)
     published = json.loads((TABLES / "published.json").read_bytes())
     cards = published["cards"]
-    # A card that is not listed stands in for one of its architecture that is.
-    alike = [name for name, card in cards.items() if card["capability"] == gpu.capability]
-    if not alike:
-        raise InvalidValueError(
-            f"gpu is {gpu.name}, whose speed is not modelled. Use one of {', '.join(cards)}."
-        )
+    # A card that is not listed stands in for one of its architecture, or of the one before.
+    capability = max(x["capability"] for x in cards.values() if x["capability"] <= gpu.capability)
+    alike = [name for name, card in cards.items() if card["capability"] == capability]
     name = gpu.name if gpu.name in alike else alike[0]
-    card, family = cards[name], published["architectures"][str(gpu.capability)]
+    card, family = cards[name], published["architectures"][str(capability)]
     h100, clock = read_table(TABLES / "h100.json"), card["clock_mhz"] * 1e6
     # From Hopper on, the tensor cores' full rate is for wgmma and tcgen05, not for mma.sync.
     mma = 2 * 16 * 8 * 16 * 4 / card["tensor_flops"]
     rates = {"mma": max(mma, h100.rates["mma"]), **family["rates"]}
-    throttles = gpu.capability in (90, 100)  # taken to do so as an H100 does
+    throttles = capability in (90, 100)  # taken to do so as an H100 does
     return replace(
         h100,
         card=gpu.name if name == gpu.name else f"{gpu.name}, with the {name}'s clock and memory",

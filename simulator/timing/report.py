@@ -8,6 +8,8 @@ from pathlib import Path
 
 from tiletwin.simulator.core.findings import SourceLine
 
+MAX_SPANS = 100_000  # of a timeline, which ends there
+
 # What can limit a kernel, and what to do about it.
 LIMITS = {
     "tensor cores": "This is where a matmul should be. Only a narrower type would be much faster.",

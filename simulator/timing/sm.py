@@ -15,9 +15,9 @@ from numba import njit
 
 from tiletwin.reference.base.element_types import Array
 from tiletwin.simulator.timing.costs import SCHEDULERS, Stream, Unit
+from tiletwin.simulator.timing.report import MAX_SPANS
 
 SECTOR_BYTES, LINE_SECTORS = 32, 4
-MAX_SPANS = 100_000
 SHORTEST_SPAN = 16  # cycles
 DEPENDENCY, THROTTLE, WORK = range(3)
 

@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from tiletwin.cli import launch_options as shared
+from tiletwin.reference.base.errors import InvalidValueError
 
 _KEYWORDS = ("entry", "grid", "block", "args", "shared_bytes", "cluster", "gpu")
 
@@ -47,6 +48,8 @@ def profile(
     ]:
         if path:
             check_output(path, option, suffix, inputs)
+    if json and trace and json.resolve() == trace.resolve():
+        raise InvalidValueError(f"--json and --trace are both {json}. Give each its own file.")
     sizes = {"grid": grid, "block": block, "cluster": cluster}
     options = shared.read_launch(
         source, launch, args, sizes, entry=entry, shared_bytes=shared_bytes, gpu=gpu

@@ -20,6 +20,7 @@ from tiletwin.pictures.canvas import (
 )
 from tiletwin.reference.base.errors import InvalidTypeError, InvalidValueError
 from tiletwin.simulator import Profile
+from tiletwin.simulator.timing.report import MAX_SPANS
 
 _COLOURS = {
     "long scoreboard": VERMILION,
@@ -66,5 +67,8 @@ def cycles(profile: Profile, start: float = 0, end: float | None = None) -> Pict
     key = [Patch(color=_COLOURS.get(name, GREY), label=name) for name in names]
     key.append(Patch(color=PALE, label="issuing"))
     picture.legend(handles=key, loc="outside lower center", ncols=5, frameon=False)
-    picture.suptitle(canvas.literal(f"{profile.kernel}: the limit is {profile.limit}"))
+    title = f"{profile.kernel}: the limit is {profile.limit}"
+    if len(profile.timeline) == MAX_SPANS:
+        title += f" (only the first {MAX_SPANS:,} stalls are kept)"
+    picture.suptitle(canvas.literal(title))
     return picture

@@ -118,9 +118,30 @@ def test_a_calibration_file_replaces_the_table(tmp_path):
     path.write_text(json.dumps({"version": 1, **asdict(table)}))
     found = profile("copy", calibration=path)
     assert (found.card, round(found.seconds / profile("copy").seconds / 10)) == ("Mine", 1)
-    path.write_text(json.dumps({"version": 2, **asdict(table)}))
-    with pytest.raises(InvalidValueError, match=r"mine\.json: its version is not 1"):
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ({"version": 2}, "version is not 1"),
+        ({"clock_hz": 0}, "clock_hz is 0"),
+        ({"cta_cycles": float("nan")}, "cta_cycles is nan"),
+        ({"l2_bytes": "50M"}, "l2_bytes is '50M'"),
+        ({"rates": {}}, "fma32 is None"),
+    ],
+)
+def test_a_faulty_calibration_is_refused_by_name(change, problem, tmp_path):
+    path, table = tmp_path / "mine.json", asdict(hardware_of(reference.find_gpu("h100")))
+    path.write_text(json.dumps({"version": 1, **table, **change}))
+    with pytest.raises(InvalidValueError, match=rf"mine\.json: its {problem}"):
         profile("copy", calibration=path)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "model"), [("orin", "rtx3090"), ("b300", "b200"), ("thor", "b200"), ("gb10", "rtx5090")]
+)
+def test_an_architecture_with_no_figures_says_whose_it_takes(gpu, model):
+    assert f"with the {model}'s clock" in hardware_of(reference.find_gpu(gpu)).card
 
 
 @pytest.mark.parametrize("gpu", ["a100", "h100", "b200"])

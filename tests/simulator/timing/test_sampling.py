@@ -42,10 +42,9 @@ KERNEL(meet) {
   work(y + 32, 3);
 }
 KERNEL(scan) {
-  volatile int* sums = y;
   if (threadIdx.x == 0) {
-    while (blockIdx.x && !sums[blockIdx.x - 1]) {}
-    sums[blockIdx.x] = 1;
+    while (blockIdx.x && !atomicAdd(y + blockIdx.x - 1, 0)) {}
+    atomicExch(y + blockIdx.x, 1);
   }
 }
 KERNEL(hang) { asm volatile("bar.sync 1, 512;"); }

@@ -54,3 +54,8 @@ def test_plan_and_tune_predict_the_same_time_for_the_default():
 
 def test_plan_says_when_a_shape_is_too_large_to_predict():
     assert "No time is predicted" in run("plan --shape 65536x65536x64")
+
+
+def test_the_figures_and_the_timeline_cannot_share_a_file():
+    with pytest.raises(InvalidValueError, match=r"both p\.json"):
+        run(f"{LAUNCH} --json p.json --trace ./p.json")
