@@ -12,6 +12,7 @@ from functools import partial
 from tiletwin.simulator.core.kernel import Kernel, Step
 from tiletwin.simulator.core.lanes import Lanes
 from tiletwin.simulator.core.waits import Waits
+from tiletwin.simulator.machine.regions import REGION_BITS, SHARED_REGION
 from tiletwin.simulator.machine.warp import Warp
 from tiletwin.simulator.ptx.syntax import Constant, Special
 from tiletwin.simulator.timing.assembler import is_load, is_store, pointers_of, spaces_of
@@ -28,7 +29,8 @@ class Control:
         self.kernel, steps = kernel, kernel.steps
         self._writers: dict[int | str, list[int]] = defaultdict(list)
         for pc, step in enumerate(steps):
-            spaces = spaces_of(step.instruction) - {"global"} if is_store(step.instruction) else ()
+            is_plain_store = is_store(step.instruction) and step.instruction.opcode != "atom"
+            spaces = spaces_of(step.instruction) - {"global"} if is_plain_store else ()
             for place in (*step.results, *spaces):
                 self._writers[place].append(pc)
         guards = {step.guard for step in steps if step.guard is not None}
@@ -127,12 +129,15 @@ def _counts(step: Step) -> bool:
 
 def _hands_out(step: Step) -> bool:
     modifiers = step.instruction.modifiers
-    is_sum = _counts(step) and {"global", "add"} <= {*modifiers} and modifiers[-1][0] in "su"
+    is_sum = _counts(step) and "add" in modifiers and modifiers[-1][0] in "su"
     return is_sum and not _may_poll(step)
 
 
 def _take_for_all(step: Step, clusters: int, warp: Warp, lanes: Lanes) -> Waits | None:
     """Add to a counter as though every other cluster took as much right afterwards."""
+    ((pointer, _),) = pointers_of(step)
+    if int(warp.registers[pointer][lanes.first]) >> REGION_BITS == SHARED_REGION:
+        return step.run(warp, lanes)  # a generic address, of the CTA's own counter
     slot = step.slots[step.instruction.operands[2]]
     own = warp.registers[slot]
     more = warp.registers[slot] = own.copy()

@@ -26,7 +26,8 @@ KERNEL(histogram) { atomicAdd(y + y[THREAD], 1); }
 KERNEL(queue) {
   __shared__ int next;
   for (;;) {
-    if (threadIdx.x == 0) next = atomicAdd(y, 1);
+    if (threadIdx.x == 0)  // with a generic address, as clang gives
+      asm volatile("atom.add.u32 %0, [%1], 1;" : "=r"(next) : "l"(y));
     __syncthreads();
     if (next >= n) return;
     work(y + 32, 1);
