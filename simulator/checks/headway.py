@@ -85,9 +85,10 @@ def _counter_tests(kernel: Kernel, first: int, last: int) -> list[Step]:
 
     exits = [
         step.guard
-        for step in body
+        for pc, step in enumerate(kernel.steps)
         if step.guard is not None
-        and (step.rank == last or any(kernel.steps[pc].rank > last for pc in step.targets))
+        and first <= step.rank <= last
+        and (step.rank == last or any(kernel.steps[x].rank > last for x in (*step.targets, pc + 1)))
     ]
     return [
         test

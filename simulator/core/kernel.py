@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from tiletwin.simulator.core.stretches import Stretch
     from tiletwin.simulator.core.views import WarpView
 
+_LEAVING = ("bra", "brx", "ret", "exit", "trap")
+
 
 class Reach(NamedTuple):
     """Where a plain `ld` or `st` goes: `size` bytes, at the register `slot` plus `offset`."""
@@ -176,11 +178,20 @@ class Kernel:
         return (loops[0][1] if loops else here).where
 
     def loops_around(self, here: Step) -> list[tuple[Step, Step]]:
-        """The first step and the closing branch of each loop around a step, innermost first."""
-        loops = [
-            (self.steps[pc], step)
-            for step in self.steps
-            for pc in step.targets
-            if self.steps[pc].rank <= here.rank <= step.rank
-        ]
+        """The loops around a step, innermost first."""
+        return [loop for loop in self.loops if loop[0].rank <= here.rank <= loop[1].rank]
+
+    @cached_property
+    def loops(self) -> list[tuple[Step, Step]]:
+        """The first step and the last of each loop, by the last one's rank.
+
+        The last may be no branch: the compiler can put a loop's end just above its start.
+        """
+        loops = []
+        for pc, step in enumerate(self.steps):
+            goes_on = step.guard is not None or step.instruction.opcode not in _LEAVING
+            following = [self.steps[x] for x in step.targets] + self.steps[
+                pc + 1 : pc + 2
+            ] * goes_on
+            loops += [(first, step) for first in following if 0 <= first.rank <= step.rank]
         return sorted(loops, key=lambda loop: loop[1].rank)

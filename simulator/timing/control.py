@@ -18,7 +18,6 @@ from tiletwin.simulator.ptx.syntax import Constant, Special
 from tiletwin.simulator.timing.assembler import is_load, is_store, pointers_of, spaces_of
 
 _POLLS = {"ld": {"volatile", "relaxed", "acquire"}, "atom": {"cas", "exch"}}
-_LEAVING = ("bra", "brx", "ret", "exit", "trap")
 _PLACE = ("%ctaid", "%clusterid")
 
 
@@ -68,12 +67,7 @@ class Control:
 
     def _loops(self) -> Iterator[set[int]]:
         """The steps of each loop, from the shortest to the longest."""
-        steps, ends = self.kernel.steps, {}
-        for pc, step in sorted(enumerate(steps[:-1]), key=lambda item: item[1].rank):
-            goes_on = step.guard is not None or step.instruction.opcode not in _LEAVING
-            for following in (*step.targets, pc + 1) if goes_on else step.targets:
-                if 0 <= steps[following].rank <= step.rank:
-                    ends[steps[following].rank] = step.rank
+        steps, ends = self.kernel.steps, {x.rank: y.rank for x, y in self.kernel.loops}
         for first, last in sorted(ends.items(), key=lambda ranks: ranks[1] - ranks[0]):
             yield {pc for pc, step in enumerate(steps) if first <= step.rank <= last}
 

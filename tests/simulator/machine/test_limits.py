@@ -16,6 +16,8 @@ HONEST = {
     "a long inner loop": "for (int i = 0; i < n / 700; ++i) v = churn(v, n) + i;",
     "a long outer loop": "for (int i = 0; i < n / 9; ++i) v = churn(v, n / 200);",
     "an early exit": "for (int i = 0; i < n && v != 77; ++i) v = v * v + 2;",
+    "its end above its start": """asm volatile("{ .reg .pred p; .reg .s32 i; mov.s32 i, 0;"
+        "bra GO; END: add.s32 i, i, 1; GO: setp.lt.s32 p, i, %0; @p bra END; }" :: "r"(n));""",
 }
 ENDLESS = {
     "it has stepped over its bound": "for (int i = 0; i != n / 40; i += n / 99) x[tid] = i;",
