@@ -6,6 +6,8 @@ from tiletwin.simulator.core.findings import SourceLine
 from tiletwin.simulator.core.kernel import Step
 from tiletwin.simulator.core.views import MachineView
 
+OTHER_SEEDS = "Threads read atomics or flags, so another seed may take other paths."
+
 _CHECKED = {"ld", "st", "atom", "red", "cp", "ldmatrix", "stmatrix", "wmma", "wgmma", "tcgen05"}
 _CHECKED |= {"bar", "barrier", "mbarrier"}
 _NAMED = 6  # lines
@@ -19,7 +21,7 @@ def caveats_of(machine: MachineView) -> list[str]:
             f"No thread reached an access on these lines: {', '.join(places[:_NAMED])}{more}."
         )
     if any(site.observes for site in machine.history.sites()):
-        caveats.append("Threads read atomics or flags, so another seed may take other paths.")
+        caveats.append(OTHER_SEEDS)
     return caveats
 
 

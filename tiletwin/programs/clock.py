@@ -3,7 +3,7 @@
 from tiletwin.programs.launches import Launch
 from tiletwin.reference.base.errors import TiletwinError
 from tiletwin.reference.base.gpus import Gpu
-from tiletwin.simulator import Device
+from tiletwin.simulator import Device, Profile
 from tiletwin.simulator.timing.hardware import hardware_of
 
 CAVEAT = (
@@ -16,7 +16,7 @@ _LIBRARY_EFFICIENCY = 0.75  # the share of the peak at which a large cuBLAS matm
 _FLOAT32_FLOPS = 256  # for each SM and cycle
 
 
-def launch_seconds(device: Device, launch: Launch) -> float | None:
+def predict(device: Device, launch: Launch) -> Profile | None:
     """Predict a launch that is about to run, or return None where that cannot be done."""
     try:
         return device.profile(
@@ -27,7 +27,7 @@ def launch_seconds(device: Device, launch: Launch) -> float | None:
             args=launch.args,
             shared_bytes=launch.shared_bytes,
             cluster=launch.cluster,
-        ).seconds
+        )
     except TiletwinError:
         return None  # the launch itself reports any fault
 

@@ -19,6 +19,7 @@ from tiletwin.reference.base.arguments import as_integer
 from tiletwin.reference.base.element_types import Array
 from tiletwin.reference.base.gpus import Gpu
 from tiletwin.simulator import Device, Finding, KernelError, SourceLine, Stream
+from tiletwin.simulator.checks.coverage import OTHER_SEEDS
 from tiletwin.simulator.core.streams import Moment
 from tiletwin.simulator.loader.linker import load_kernel
 
@@ -60,6 +61,7 @@ class Session:
         self.seed, self.max_steps = as_integer(seed, "seed"), max_steps
         self.rows: dict[Hashable, Row] = {}
         self.remarks: list[str] = []
+        self._doubts: dict[str, Sequence[str]] = {}  # about each kernel's predicted time
         self.matched: set[str] = set()  # the patterns that some kernel has matched
         self.is_incomplete = False
         self.write: Callable[[str], object] = lambda text: print(text, file=sys.stderr, flush=True)
@@ -108,6 +110,9 @@ class Session:
     def milliseconds(self, start: Moment, end: Moment) -> float:
         """The time between two events. It is never 0, by which programs would divide."""
         self.say(clock.CAVEAT)
+        for name, notes in self._doubts.items():
+            if notes:
+                self.say(f"the time of {name} is less sure. {' '.join(notes)}")
         for row in self.rows.values():
             if row.seconds is None:
                 self.say(f"no time could be predicted for {row.name}, so events count none for it.")
@@ -203,7 +208,8 @@ class Session:
         self.matched |= matches
         is_checked = bool(matches) or not self.patterns
         ctas = self._choose_ctas(launch)
-        seconds = clock.launch_seconds(self.device, launch)
+        profile = clock.predict(self.device, launch)
+        self._doubts.setdefault(launch.name, profile.notes if profile else [])
         for block, alias in launch.aliases.items():
             block.alias = alias
         try:
@@ -234,7 +240,9 @@ class Session:
         if run.error_output:
             self.write(run.error_output.rstrip())
         way = ("checked" if is_checked else "unchecked") + " in part" * (ctas is not None)
-        return Outcome(run.output, seconds, run.fault), way
+        if is_checked and not run.errors and OTHER_SEEDS in run.caveats:
+            self.say(f"{launch.name} was checked under one seed. {OTHER_SEEDS}")
+        return Outcome(run.output, profile.seconds if profile else None, run.fault), way
 
     def _at_users_lines(self, findings: list[Finding]) -> list[Finding]:
         """Move what lies in a library's kernel, such as Thrust's, to the line that launched it."""

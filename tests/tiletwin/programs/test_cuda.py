@@ -240,3 +240,22 @@ def test_an_instruction_that_the_gpu_lacks_is_refused_at_its_line(tmp_path):
 def test_the_quick_start_of_curand_gives_nvidias_numbers(capfd):
     session, _ = run(files=[CALLS.with_name("curand.cu")])
     assert capfd.readouterr().out == "2048\n" and not session.errors
+
+
+def test_a_run_says_where_another_seed_or_other_data_could_change_its_report(tmp_path):
+    (main := tmp_path / "main.cu").write_text("""
+    __global__ void ticket(int* x) { x[1 + atomicAdd(x, 1)] = 7; }
+    __global__ void plain(int* x) { x[threadIdx.x] = 0; }
+    int main() {
+      int* x; float time; cudaEvent_t event;
+      cudaMalloc(&x, 256), cudaEventCreate(&event);
+      plain<<<1, 64>>>(x), ticket<<<2, 4>>>(x);
+      cudaEventRecord(event), cudaEventSynchronize(event);
+      return cudaEventElapsedTime(&time, event, event);
+    }""")
+    session, code = run(files=[main])
+    said = " ".join(session.remarks)
+    assert (code, session.errors) == (0, [])
+    assert "ticket was checked under one seed" in said
+    assert "the time of ticket is less sure" in said
+    assert "plain" not in said
